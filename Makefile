@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint types
+
+demo: $(VENV)/installed
+	$(BIN)/silvics run data/flights.toml
+
+test: lint types
+	$(BIN)/pytest
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow setuptools' package-dir, so it reads the same layout as a tree of links.
+types: $(VENV)/installed-test
+	rm -rf build/types && mkdir -p build/types/silvics
+	ln -s $(abspath $(wildcard api/*) cluster ensembles flows reports store) build/types/silvics
+	MYPYPATH=build/types $(BIN)/mypy -p silvics
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@

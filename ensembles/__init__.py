@@ -1,0 +1,1 @@
+"""The mathematics, on arrays. Nothing here touches Dask, Prefect or files."""

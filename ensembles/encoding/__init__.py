@@ -1,0 +1,1 @@
+"""From users' columns to numeric features and their bins."""

@@ -1,0 +1,1 @@
+"""The learners, each a program that every participant of a fit runs."""

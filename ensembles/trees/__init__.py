@@ -1,0 +1,1 @@
+"""Growing, holding and scoring trees."""
