@@ -1,0 +1,360 @@
+"""What a column's values mean. The same values give the same answers here, however Arrow stores them."""
+
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import uint64
+
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.exact import mix
+from silvics.ensembles.kernels import kernel
+
+MISSING, UNSEEN = -1, -2
+
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DAY_SECONDS = 86_400
+_WHOLE_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
+_TEXT_TYPES = frozenset({pa.string(), pa.large_string(), pa.string_view()})
+_BYTE_TYPES = frozenset({pa.binary(), pa.large_binary(), pa.binary_view()})
+_DTYPES = {
+    pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
+    for dtype in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+}
+_REFUSAL = b"silvics.refusal"
+_FEW_ROWS = 32  # up to here, a kept Python dict beats the hash table that Arrow builds for each call
+_positions: dict[int, dict[Any, int]] = {}
+
+
+class Kind(StrEnum):
+    """All but categories are ordered, and temporal values count seconds. A date is its midnight, in UTC."""
+
+    NUMBER = "number"
+    CATEGORY = "category"
+    TIMESTAMP = "timestamp"
+    TIME = "time"
+    DURATION = "duration"
+
+    @property
+    def plural(self) -> str:
+        """Such values in a message's words."""
+        return {"category": "text", "timestamp": "dates", "time": "times of day"}.get(self, f"{self}s")
+
+
+def value_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The type of the values themselves, beneath any dictionary, run-length or extension wrapper."""
+    if isinstance(arrow_type, pa.DictionaryType | pa.RunEndEncodedType):
+        return value_type(arrow_type.value_type)
+    return value_type(arrow_type.storage_type) if isinstance(arrow_type, pa.BaseExtensionType) else arrow_type
+
+
+@lru_cache(1024)
+def _known_kind(arrow_type: pa.DataType) -> Kind | None:
+    types = pa.types
+    if arrow_type.id in _DTYPES or types.is_boolean(arrow_type) or types.is_decimal(arrow_type):
+        return Kind.NUMBER
+    if arrow_type in _TEXT_TYPES or arrow_type in _BYTE_TYPES or types.is_fixed_size_binary(arrow_type):
+        return Kind.CATEGORY
+    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
+        return Kind.TIMESTAMP
+    if types.is_time(arrow_type):
+        return Kind.TIME
+    return Kind.DURATION if types.is_duration(arrow_type) else None
+
+
+def usable_kind(arrow_type: pa.DataType) -> Kind | None:
+    """The kind of a type's values, or None if it is all null or nested."""
+    return Kind.NUMBER if arrow_type.id in _DTYPES else _known_kind(value_type(arrow_type))
+
+
+def kind_of(name: str, arrow_type: pa.DataType) -> Kind | None:
+    """The kind of a column, or None if its type holds only nulls. Nested columns are refused."""
+    kind = usable_kind(arrow_type)
+    if kind is None and not pa.types.is_null(inner := value_type(arrow_type)):
+        found = str(inner).partition("<")[0].rpartition("_")[2]
+        raise InputError(
+            f"Column {name!r} holds nested values ({found}), which Silvics cannot learn from. "
+            f"Flatten it into plain columns, or pass --drop {name}."
+        )
+    return kind
+
+
+def unreadable(name: str, reason: str) -> pa.Field:
+    """A column that is an error only if it is used, so that dropping it is a way out."""
+    return pa.field(name, pa.null(), metadata={_REFUSAL: reason.encode(errors="replace")})
+
+
+def check_readable(field: pa.Field) -> None:
+    if field.metadata and _REFUSAL in field.metadata:
+        raise InputError(field.metadata[_REFUSAL].decode())
+
+
+def check_kind(name: str, arrow_type: pa.DataType, kind: Kind, vocabulary: pa.Array | None = None) -> None:
+    """Refuse a column whose values are of another kind than in training."""
+    found = usable_kind(arrow_type)
+    trained = trained_kind(kind, vocabulary)
+    if found is trained or trained is None or pa.types.is_null(value_type(arrow_type)):
+        return
+    raise InputError(
+        f"Column {name!r} holds {found.plural if found else 'nested values'}, but it held {trained.plural} "
+        f"in training. Convert it to {trained.plural}."
+    )
+
+
+def trained_kind(kind: Kind, vocabulary: pa.Array | None) -> Kind | None:
+    """The kind of a model's raw column: one that was declared categorical may hold numbers or dates."""
+    return usable_kind(vocabulary.type) if kind == Kind.CATEGORY and vocabulary is not None else Kind(kind)
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values with no wrapper, and in a layout that Arrow's functions accept."""
+    if isinstance(array, pa.DictionaryArray):
+        return plain(array.dictionary).take(array.indices)
+    if isinstance(array, pa.ExtensionArray):
+        return plain(array.storage)
+    if isinstance(array, pa.RunEndEncodedArray):
+        return plain(pc.run_end_decode(array))
+    if isinstance(array, pa.Decimal32Array | pa.Decimal64Array):
+        return array.cast(pa.decimal128(array.type.precision, array.type.scale))
+    if isinstance(array, pa.StringViewArray):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if isinstance(array, pa.BinaryViewArray) else array
+
+
+def _cells(array: pa.Array, dtype: np.dtype, width: int = 1) -> np.ndarray:
+    """A view of a fixed-width array's memory. What lies under a null is arbitrary."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array) * width, array.offset * width * dtype.itemsize)
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    if not len(array):
+        return np.empty(0, bool)
+    skipped, first = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped)
+    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)
+
+
+def _filled(values: np.ndarray, array: pa.Array, filler: float) -> np.ndarray:
+    """`values`, with `filler` wherever `array` is null."""
+    return np.where(_bits(array, 0), values, values.dtype.type(filler)) if array.null_count else values
+
+
+def _expanded(by_entry: np.ndarray, array: pa.DictionaryArray, filler: float) -> np.ndarray:
+    """A result for each entry of a dictionary, as a result for each row."""
+    indices = _cells(array.indices, _DTYPES[array.indices.type.id])
+    return _filled(by_entry.take(indices, mode="clip"), array.indices, filler)
+
+
+def _repeats(array: pa.Array) -> bool:
+    """Whether it is cheaper to work on the array's dictionary than on its rows."""
+    return isinstance(array, pa.DictionaryArray) and 0 < len(array.dictionary) <= len(array)
+
+
+def numbers(array: pa.Array) -> np.ndarray:
+    """Ordered values as float64 (float32 if stored so), with NaN for null. The result may be a read-only view."""
+    if (dtype := _DTYPES.get(array.type.id)) is not None:
+        values = _cells(array, dtype)
+        if dtype.char not in "fd":
+            values = values.astype(np.float64)
+        return _filled(values, array, np.nan)
+    if _repeats(array):
+        return _expanded(numbers(array.dictionary), array, np.nan)
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    if (inner := plain(array)) is not array:
+        return numbers(inner)
+    if pa.types.is_boolean(array.type):
+        return _filled(_bits(array, 1).astype(np.float64), array, np.nan)
+    if pa.types.is_decimal(array.type):
+        return _decimals(array)
+    seconds, fraction = _seconds(array)
+    return _filled(seconds + fraction, array, np.nan)
+
+
+def _decimals(array: pa.Array) -> np.ndarray:
+    """The nearest float to each decimal. Arrow's own cast can be a bit off, so that 0.35 is not 0.35."""
+    if array.type.bit_width == 128 and 0 <= array.type.scale <= 22:
+        low, high = _cells(array, np.dtype(np.int64), 2).reshape(-1, 2).T
+        if (high == low >> 63).all() and low.min() >= -(2**53) and low.max() <= 2**53:
+            return _filled(low / float(10**array.type.scale), array, np.nan)
+    return numbers(array.cast(pa.string()).cast(pa.float64()))
+
+
+def _seconds(array: pa.Array) -> tuple[np.ndarray, np.ndarray | float]:
+    """Whole seconds and the fraction beyond them, kept apart so that every unit rounds alike."""
+    ticks = _cells(array, np.dtype(f"i{array.type.byte_width}")).astype(np.int64, copy=False)
+    if pa.types.is_date32(array.type):
+        return ticks * _DAY_SECONDS, 0.0
+    per_second = _TICKS_A_SECOND["ms" if pa.types.is_date64(array.type) else array.type.unit]
+    seconds = ticks // per_second
+    return seconds, (ticks - seconds * per_second) / per_second
+
+
+def calendar_parts(kind: Kind) -> tuple[str, ...]:
+    """The calendar features that a column gives beside its order."""
+    return ("month", "day", "weekday", "hour", "day_of_year") if kind == Kind.TIMESTAMP else ()
+
+
+def calendar(array: pa.Array, part: str) -> np.ndarray:
+    """One calendar feature, or the year, in UTC. Months and days count from 1, and Monday is weekday 0."""
+    array = plain(array)
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    seconds = _filled(_seconds(array)[0], array, 0)
+    days = seconds // _DAY_SECONDS
+    dates = days.view("M8[D]")
+    match part:
+        case "year":
+            values = dates.astype("M8[Y]").view(np.int64) + 1970
+        case "month":
+            values = dates.astype("M8[M]").view(np.int64) % 12 + 1
+        case "day":
+            values = (dates - dates.astype("M8[M]")).view(np.int64) + 1
+        case "day_of_year":
+            values = (dates - dates.astype("M8[Y]")).view(np.int64) + 1
+        case "weekday":
+            values = (days + 3) % 7
+        case "hour":
+            values = (seconds - days * _DAY_SECONDS) // 3600
+        case _:
+            raise ValueError(f"There is no calendar part {part!r}.")
+    return _filled(values.astype(np.float64), array, np.nan)
+
+
+def _first_cast(array: pa.Array, types: Sequence[pa.DataType]) -> pa.Array | None:
+    """The array in the first of these types that loses nothing."""
+    for arrow_type in types:
+        with suppress(pa.ArrowInvalid):
+            return array.cast(arrow_type)
+    return None
+
+
+def canonical(array: pa.Array) -> pa.Array:
+    """Exact values, with NaN as null, in a type that depends only on the values: 3.0 is the int64 3.
+
+    Two batches of one column may thus come back in two types, which `distinct` and `codes` reconcile.
+    """
+    array = plain(array)
+    match usable_kind(array.type):
+        case Kind.CATEGORY:
+            return _first_cast(array, (pa.string(), pa.binary()))
+        case Kind.TIMESTAMP:
+            return _first_cast(array, (pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("ms")))
+        case Kind.TIME:
+            return _first_cast(array, (pa.time64("us"), pa.time64("ns")))
+        case Kind.DURATION:
+            return _first_cast(array, (pa.duration("us"), pa.duration("ns"), pa.duration("ms")))
+        case Kind.NUMBER if not pa.types.is_boolean(array.type):
+            return _canonical_numbers(array)
+    return array
+
+
+def _canonical_numbers(array: pa.Array) -> pa.Array:
+    if not pa.types.is_floating(array.type) and (whole := _first_cast(array, _WHOLE_TYPES)) is not None:
+        return whole
+    values = numbers(array).astype(np.float64) + 0.0
+    missing = np.isnan(values)
+    values[missing] = 0
+    if (values == np.floor(values)).all() and (np.abs(values) < 2.0**63).all():
+        return pa.array(values.astype(np.int64), mask=missing)
+    return pa.array(values, mask=missing)
+
+
+def distinct(arrays: Sequence[pa.Array]) -> pa.Array:
+    """The sorted, canonical, non-null values in some parts of a column, which may differ in type."""
+    parts = [part for array in arrays if len(part := canonical(_unique(array)).drop_null())]
+    if not parts:
+        return pa.nulls(0)
+    types = {part.type for part in parts}
+    if len(types) > 1:
+        widest = (pa.binary(), pa.float64(), pa.timestamp("ns"), pa.time64("ns"), pa.duration("ns"))
+        common = next((option for option in widest if option in types), _WHOLE_TYPES[-1])
+        parts = [part.cast(common, safe=False) for part in parts]
+    return canonical(pc.unique(pa.concat_arrays(parts))).sort()
+
+
+def _unique(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.DictionaryArray):
+        return plain(array.dictionary).take(pc.unique(array.indices))
+    return pc.unique(canonical(array))
+
+
+def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
+    """The position of each value in a canonical vocabulary, as int32, or MISSING or UNSEEN."""
+    if len(array) <= _FEW_ROWS and array.type in _TEXT_TYPES and pa.types.is_string(vocabulary.type):
+        return _looked_up(array, vocabulary)
+    if _repeats(array):
+        return _expanded(codes(array.dictionary, vocabulary), array, MISSING)
+    values = canonical(array)
+    if values.null_count == len(values):
+        return np.full(len(values), MISSING, np.int32)
+    if pa.binary() in (values.type, vocabulary.type):
+        values, vocabulary = values.cast(pa.binary()), vocabulary.cast(pa.binary())
+    if len(values) <= _FEW_ROWS:
+        return _looked_up(values, vocabulary)
+    if values.type != vocabulary.type:
+        encoded = values.dictionary_encode()
+        return _expanded(_looked_up(encoded.dictionary, vocabulary), encoded, MISSING)
+    found = pc.index_in(values, value_set=vocabulary)
+    return _filled(_filled(_cells(found, np.dtype(np.int32)), found, UNSEEN), values, MISSING)
+
+
+def _looked_up(values: pa.Array, vocabulary: pa.Array) -> np.ndarray:
+    """`codes` by Python's equality, which is exact across integers, floats, decimals and booleans."""
+    positions = _positions.get(id(vocabulary))
+    if positions is None:
+        positions = {value: at for at, value in enumerate(vocabulary.to_pylist())} | {None: MISSING}
+        _positions[id(vocabulary)] = positions
+        weakref.finalize(vocabulary, _positions.pop, id(vocabulary), None)
+    return np.array([positions.get(value, UNSEEN) for value in values.to_pylist()], np.int32)
+
+
+@kernel
+def _hash_texts(offsets: np.ndarray, content: np.ndarray, out: np.ndarray) -> None:
+    for row in range(out.size):
+        state = uint64(1)
+        for at in range(offsets[row], offsets[row + 1]):
+            state = mix(state, content[at])
+        out[row] = state
+
+
+def key_hashes(array: pa.Array) -> np.ndarray:
+    """An int64 hash of each value's text, so that the key 12 stays in its group as 12.0 or '12'. Null is 0."""
+    if _repeats(array):
+        return _expanded(key_hashes(array.dictionary), array, 0)
+    out = np.zeros(len(array), np.int64)
+    if array.null_count < len(array):
+        texts = _spelled(plain(array)).cast(pa.large_binary())
+        _, offsets, content = texts.buffers()
+        _hash_texts(_frozen(offsets, np.int64)[texts.offset :], _frozen(content, np.uint8), out)
+        return _filled(out, texts, 0)
+    return out
+
+
+def _frozen(buffer: pa.Buffer | None, dtype: type) -> np.ndarray:
+    """Always read-only, or the kernel would compile once for each kind of buffer."""
+    return np.frombuffer(memoryview(buffer or b"").toreadonly(), np.uint8).view(dtype)
+
+
+def _spelled(array: pa.Array) -> pa.Array:
+    """Each value as text, whatever the other values are."""
+    if usable_kind(array.type) is Kind.CATEGORY:
+        return array
+    if pa.types.is_integer(array.type):
+        return array.cast(pa.string())
+    values = numbers(array).astype(np.float64)
+    whole = values == np.floor(values)
+    if pa.types.is_decimal(array.type):
+        integers = array.cast(pa.decimal256(76, 0), safe=False)
+    else:
+        whole &= np.abs(values) < 2.0**63
+        integers = pa.array(np.where(whole, values, 0).astype(np.int64))
+    return pc.if_else(whole, integers.cast(pa.string()), pa.array(values, mask=np.isnan(values)).cast(pa.string()))
