@@ -1,0 +1,41 @@
+"""The site of a fit that has one participant: this process."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from silvics.cluster.journal import Entry, Journal
+from silvics.cluster.pieces import Span
+from silvics.cluster.spaces import make_space
+from silvics.ensembles.site import Piece, Space, Watcher
+
+T = TypeVar("T")
+
+
+class Alone:
+    rank = 0
+    size = 1
+
+    def swap(self, parcels: Sequence[T]) -> list[T]:
+        return list(parcels)
+
+
+class LocalSite:
+    group = Alone()
+
+    def __init__(self, pieces: Sequence[Piece], threads: int, memory: int, journal: Journal, watcher: Watcher) -> None:
+        self.pieces, self.threads, self.memory, self.journal = pieces, threads, memory, journal.replayed()
+        self._add, self._watcher = journal.add, watcher
+        self._held: dict[Span, dict[str, Any]] = defaultdict(dict)
+
+    def held(self, piece: Piece) -> dict[str, Any]:
+        return self._held[Span.of(piece)]
+
+    def space(self, piece: Piece, size_bytes: int) -> Space:
+        return make_space(size_bytes, self.memory, None)
+
+    def record(self, key: str, value: Any, *, replay: bool = True) -> None:
+        self._add(Entry(key, value, replay))
+
+    def announce(self, stage: str, done: int, total: int) -> None:
+        self._watcher(stage, done, total)

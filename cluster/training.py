@@ -1,0 +1,41 @@
+"""From a recipe and rows to a model."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+from silvics.cluster.checkpoints import checkpointed, default_folder
+from silvics.cluster.compute import Compute
+from silvics.cluster.journal import Entry, Journal
+from silvics.cluster.memory import Needs
+from silvics.cluster.runtime import run
+from silvics.ensembles.card import DataSummary
+from silvics.ensembles.data import Source
+from silvics.ensembles.fitting import Fit
+from silvics.ensembles.model import Model
+from silvics.ensembles.recipe import Recipe
+from silvics.ensembles.site import Watcher
+
+
+def train(
+    recipe: Recipe,
+    source: Source,
+    valid: Source | None = None,
+    *,
+    compute: Compute,
+    watcher: Watcher | None = None,
+    on_summary: Callable[[DataSummary], None] | None = None,
+    checkpoints: Path | bool = True,
+) -> Model:
+    """`checkpoints` is the folder where a long fit is saved as it goes, True for the user's own, or False for none."""
+
+    def hear(entry: Entry) -> None:
+        if on_summary and entry.key == "summary":
+            on_summary(entry.value)
+
+    fit, journal = Fit(recipe, source, valid), Journal(hear)
+    sources = [source] if valid is None else [source, valid]
+    needs = Needs(fit.piece_rows, fit.bytes_per_row, fit.least_memory)
+    folder = default_folder() if checkpoints is True else checkpoints
+    with checkpointed(journal, folder, fit.key, sources) if folder else nullcontext():
+        return fit.assemble(run(fit, sources, compute, needs=needs, journal=journal, watcher=watcher))
