@@ -1,0 +1,65 @@
+"""Progress on standard error: one bar on a terminal, and a line now and then in a log."""
+
+import logging
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from silvics.reports.text import safe
+
+_BAR = 24
+_SECONDS_BETWEEN = {True: 0.1, False: 5.0}  # by whether it is a terminal
+
+
+class Progress(logging.Handler):
+    """A watcher of fits and scoring. It also prints notices, so that they and the bar do not overwrite each other."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._live = sys.stderr.isatty()
+        self._stage, self._began, self._drawn, self._width = "", 0.0, 0.0, 0
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if stage != self._stage:
+            self._stage, self._began = stage, now
+        elif now - self._drawn < _SECONDS_BETWEEN[self._live]:
+            return
+        self._drawn = now
+        label = safe(stage[:1].upper() + stage[1:])
+        count = f" {done:,}/{total:,}  {now - self._began:.0f} s" if total > 1 else ""
+        if not self._live:
+            return self.say(label + count)
+        filled = _BAR * min(done, total) // max(total, 1)
+        bar = f" [{'#' * filled:-<{_BAR}}]" if total > 1 else ""
+        self._draw((label + bar + count)[: shutil.get_terminal_size().columns - 1])
+
+    def _draw(self, line: str) -> None:
+        if line or self._width:
+            print(f"\r{line:{self._width}}\r", end="", file=sys.stderr, flush=True)
+        self._width = len(line)
+
+    def say(self, text: str) -> None:
+        self.flush()
+        print(text, file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        self._draw("")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(safe(record.getMessage()))
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    watcher, logger = Progress(), logging.getLogger("silvics")
+    propagate, logger.propagate = logger.propagate, False
+    logger.addHandler(watcher)
+    try:
+        yield watcher
+    finally:
+        logger.removeHandler(watcher)
+        logger.propagate = propagate
+        watcher.flush()
