@@ -38,7 +38,7 @@ def serve(folder: str, workers: int, threads: int, memory: int) -> None:
     print(cluster.scheduler_address, file=answer, flush=True)
     sys.stdin.read()
     shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

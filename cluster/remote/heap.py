@@ -1,0 +1,45 @@
+"""The C allocator of a worker, while it works for us and afterwards."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_LIBC = ctypes.CDLL(None)
+_GLIBC = hasattr(_LIBC, "malloc_trim")
+
+_users = 0
+_lock = threading.Lock()
+
+
+@contextmanager
+def warm_heap() -> Iterator[None]:
+    """Reuse freed memory inside the block, and hand it back to the system at the end.
+
+    Dask's nanny tells glibc to unmap whatever is freed, so that every temporary array is faulted in afresh.
+    """
+    global _users
+    with _lock:
+        _users += 1
+        _set_thresholds(2**25, 2**24)
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _set_thresholds(None, 2**17)
+        pa.default_memory_pool().release_unused()
+        if _GLIBC:
+            _LIBC.malloc_trim(0)
+
+
+def _set_thresholds(trim: int | None, mmap: int) -> None:
+    nannys = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if _GLIBC and nannys.isdigit():
+        _LIBC.mallopt(_TRIM_THRESHOLD, max(trim or 0, int(nannys)))
+        _LIBC.mallopt(_MMAP_THRESHOLD, max(mmap, int(os.environ.get("MALLOC_MMAP_THRESHOLD_") or 0)))
