@@ -1,0 +1,79 @@
+"""Choosing rows by their values, in one parallel pass over the columns that decide it."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from silvics.cluster.compute import Compute
+from silvics.cluster.pieces import split
+from silvics.cluster.subset import subset
+from silvics.ensembles.data import Batch, Source
+from silvics.ensembles.encoding.expressions import columns_of, evaluate
+from silvics.ensembles.encoding.values import check_readable
+from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.site import Piece
+
+_PIECE_ROWS = 2**21
+_SEES_NULLS = re.compile(r"\b(is_missing|coalesce)\s*\(")
+
+
+def pieces_of(source: Source, compute: Compute) -> list[Piece]:
+    return split(source, _PIECE_ROWS, compute.slots)
+
+
+def batches_of(piece: Piece, columns: Sequence[str]) -> Iterator[Batch]:
+    return piece.source.batches(list(dict.fromkeys(columns)))
+
+
+def require(source: Source, columns: Sequence[str], user: str) -> None:
+    """Refuse data that lacks a column which `user` needs."""
+    names = source.schema.names
+    for name in columns:
+        if name not in names:
+            raise InputError(f"{user} needs a column {name!r}, which the data lacks.{suggestion(name, names)}")
+        check_readable(source.schema.field(name))
+
+
+def joined(masks: Sequence[pa.BooleanArray]) -> pa.BooleanArray:
+    return pa.concat_arrays([pa.array([], pa.bool_()), *masks])
+
+
+def mark(source: Source, columns: Sequence[str], test: Callable[[Batch], np.ndarray], compute: Compute) -> pa.Array:
+    """Whether each row passes a test, which must be picklable."""
+    return joined(compute.map_pieces(_marked, pieces_of(source, compute), (columns, test)))
+
+
+def _marked(shared: tuple[Sequence[str], Callable[[Batch], np.ndarray]], piece: Piece) -> pa.BooleanArray:
+    columns, test = shared
+    return joined([pa.array(test(batch)) for batch in batches_of(piece, columns)])
+
+
+def filtered(source: Source, conditions: Sequence[str], compute: Compute) -> Source:
+    """The rows where every condition is true. One that is missing is not true."""
+    if not conditions:
+        return source
+    columns = [name for condition in conditions for name in columns_of(condition)]
+    require(source, columns, "The filter")
+    return subset(source, mark(source, columns, partial(_holds, conditions), compute))
+
+
+def _holds(conditions: Sequence[str], batch: Batch) -> np.ndarray:
+    return np.all([np.abs(evaluate(condition, batch)) > 0 for condition in conditions], axis=0)
+
+
+def may_pass(conditions: Sequence[str], partitions: pa.Table) -> np.ndarray:
+    """Whether each file could hold a row that passes, given its partition values.
+
+    Other columns stand in as nulls, which leave unknown whatever they could change, unless a condition looks for nulls.
+    """
+    possible = np.ones(partitions.num_rows, bool)
+    for condition in conditions:
+        names = columns_of(condition)
+        known = {name: partitions[name].combine_chunks() for name in names if name in partitions.column_names}
+        if known and (len(known) == len(names) or not _SEES_NULLS.search(condition)):
+            columns = {name: known.get(name, pa.nulls(len(possible))) for name in names}
+            possible &= evaluate(condition, Batch(pa.record_batch(columns))) != 0
+    return possible

@@ -1,0 +1,60 @@
+"""Training and publishing, as both a job and the command line do them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from silvics.cluster import training
+from silvics.cluster.compute import Compute
+from silvics.cluster.evaluation import evaluate
+from silvics.cluster.subset import base_of
+from silvics.ensembles.card import DataSummary
+from silvics.ensembles.data import Source
+from silvics.ensembles.model import Model
+from silvics.ensembles.recipe import Recipe
+from silvics.ensembles.site import Watcher
+from silvics.store import Store, Version
+
+
+def train(
+    recipe: Recipe,
+    source: Source,
+    *,
+    valid: Source | None = None,
+    compute: Compute,
+    watcher: Watcher | None = None,
+    on_summary: Callable[[DataSummary], None] | None = None,
+) -> Model:
+    """A model whose card has its metrics on the training rows, and on any `valid` rows."""
+    model = training.train(recipe, source, valid, compute=compute, watcher=watcher, on_summary=on_summary)
+    if watcher:
+        watcher("evaluating", 0, 1)
+    splits = {"train": source} if valid is None else {"train": source, "valid": valid}
+    return measured(model, {name: evaluate(model, rows, compute, detail=False).metrics for name, rows in splits.items()})
+
+
+def measured(model: Model, metrics: Mapping[str, dict[str, float]], *notes: str) -> Model:
+    """The model with these splits' metrics and these notes on its card."""
+    card = model.card
+    return replace(model, card=replace(card, metrics={**card.metrics, **metrics}, notes=(*card.notes, *notes)))
+
+
+def files_of(source: Source) -> list[dict[str, Any]]:
+    """The path, size and modification mark of each file that the rows come from."""
+    files = getattr(base_of(source), "files", ())
+    return [{"path": file.path, "size": file.size, "mark": file.mark} for file in files]
+
+
+def publish(
+    store: Store,
+    name: str,
+    model: Model,
+    source: Source,
+    *,
+    lineage: Mapping[str, Any] | None = None,
+    tags: Mapping[str, Any] | None = None,
+    operation: str | None = None,
+) -> Version:
+    """Publish with the files that the model came from. The store adds its settings and the libraries' versions."""
+    lineage = {"files": files_of(source), **(lineage or {})}
+    return store.publish(name, model, lineage=lineage, tags=tags, operation=operation)
