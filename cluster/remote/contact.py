@@ -5,9 +5,8 @@ Every call has a deadline, so the traffic is also the heartbeat, in both directi
 
 import asyncio
 import itertools
-import math
 import uuid
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -16,9 +15,9 @@ from distributed import Client
 from distributed.protocol import to_serialize
 
 from silvics.cluster.memory import Room
-from silvics.cluster.remote.deadlines import how_to_extend
+from silvics.cluster.remote.deadlines import how_to_extend, in_time
 from silvics.cluster.remote.demand import keep_demand
-from silvics.cluster.remote.session import BEAT_SECONDS, open_session
+from silvics.cluster.remote.session import open_session
 from silvics.cluster.remote.stream import Inbox, Outbox
 from silvics.cluster.version import version
 from silvics.ensembles.errors import ClusterError
@@ -95,7 +94,7 @@ class Contact:
         serving: dict[str, asyncio.Task[None]] = {}
         while True:
             try:
-                self.listed = sorted(await self._in_time(self._scheduler().ncores()))
+                self.listed = sorted(await in_time(self._scheduler().ncores(), self._patience))
             except OSError:
                 raise self._scheduler_lost() from None
             for address in serving.keys() - self.listed:
@@ -122,11 +121,10 @@ class Contact:
                     await asyncio.wait_for(self._call(member, "silvics_close"), _PARTING_SECONDS)
 
     async def _open(self, member: Member) -> None:
-        lease = 1.5 * self._patience + BEAT_SECONDS
         self._scheduler()
-        arguments = version(), member.token, self._threads, lease
+        arguments = version(), member.token, self._threads, self._patience
         asking = self._client.run(open_session, *arguments, workers=[member.address], on_error="return")
-        found = (await self._in_time(asking))[member.address]
+        found = (await in_time(asking, self._patience))[member.address]
         if isinstance(found, OSError):
             raise found
         if found != version():
@@ -152,21 +150,9 @@ class Contact:
     async def _call(self, member: Member, operation: str, **arguments: Any) -> dict[str, Any]:
         message = {"op": operation, "token": member.token, **arguments}
         asking = self._scheduler().broadcast(msg=message, workers=[member.address], on_error="ignore")
-        if (answer := (await self._in_time(asking)).get(member.address)) is None:
+        if (answer := (await in_time(asking, self._patience)).get(member.address)) is None:
             raise ConnectionError("The worker or its session has ended.")
         return answer
-
-    async def _in_time(self, call: Awaitable[Any]) -> Any:
-        """Counts beats rather than reading the clock, so a pause of this process is not held against the other."""
-        task = asyncio.ensure_future(call)
-        try:
-            for _ in range(1 + math.ceil(self._patience / BEAT_SECONDS)):
-                if (await asyncio.wait([task], timeout=BEAT_SECONDS))[0]:
-                    return task.result()
-            raise TimeoutError
-        finally:
-            if not task.cancel() and not task.cancelled():
-                task.exception()
 
     def _scheduler(self) -> Any:
         if self._client.status != "running" or self._client.scheduler is None:

@@ -20,14 +20,13 @@ from distributed.core import Status
 from distributed.protocol import to_serialize
 
 from silvics.cluster.memory import Room
+from silvics.cluster.remote.deadlines import BEAT_SECONDS
 from silvics.cluster.remote.failures import Abandoned, portable
 from silvics.cluster.remote.heap import warm_heap
 from silvics.cluster.remote.links import accept
 from silvics.cluster.remote.stream import CHUNK_BYTES, Inbox, Outbox, pack
 from silvics.cluster.version import version
 
-BEAT_SECONDS = 1.0
-"""The longest that a pull is held when there is nothing to say."""
 _BATCH_SECONDS = 0.2
 """How long notes gather before they leave."""
 _BACKLOG_BYTES = 2**25
@@ -48,8 +47,8 @@ class Kind(Enum):
 class Session:
     """Jobs are `function(session, *arguments)`. They start in order, on threads that take none of Dask's task slots."""
 
-    def __init__(self, worker: Worker, token: str, threads: int, lease_seconds: float) -> None:
-        self.worker, self.token = worker, token
+    def __init__(self, worker: Worker, token: str, threads: int, patience: float) -> None:
+        self.worker, self.token, self.patience = worker, token, patience
         self.loop = asyncio.get_running_loop()
         self.shared: Any = None
         self.pieces: dict[Any, Any] = {}
@@ -64,7 +63,7 @@ class Session:
         self._threads = [threading.Thread(target=self._work, name="silvics", daemon=True) for _ in range(threads)]
         self._thread = threading.Thread(target=self._live, name="silvics", daemon=True)
         self._thread.start()
-        self._lease = asyncio.create_task(self._expire(lease_seconds))
+        self._lease = asyncio.create_task(self._expire(patience + 5 * BEAT_SECONDS))
 
     def check(self, attempt: int) -> None:
         if self.closed or attempt <= self.abandoned:
@@ -149,21 +148,23 @@ class Session:
             self.loop.call_soon_threadsafe(self._urgent.set)
 
 
-def open_session(
-    wanted_version: str, token: str, threads: int | None, lease_seconds: float, dask_worker: Worker
-) -> str:
+def open_session(wanted_version: str, token: str, threads: int | None, patience: float, dask_worker: Worker) -> str:
     """Return this worker's version, having opened a session if it is the wanted one.
 
     A token is `<client's job>-<count>`, and replaces the job's earlier session on this worker.
     """
     if version() == wanted_version:
         dask_worker.handlers.update(silvics_push=_push, silvics_pull=_pull, silvics_close=_close, silvics_link=_link)
-        for earlier in list(_sessions.values()):
+        for earlier in open_sessions():
             if earlier.worker is dask_worker and earlier.token.split("-")[0] == token.split("-")[0]:
                 earlier.close()
         count = min(dask_worker.state.nthreads, threads or dask_worker.state.nthreads)
-        _sessions[token] = Session(dask_worker, token, count, lease_seconds)
+        _sessions[token] = Session(dask_worker, token, count, patience)
     return version()
+
+
+def open_sessions() -> list[Session]:
+    return list(_sessions.values())
 
 
 def prepare(session: Session, shared: Any) -> tuple[int, Room]:
