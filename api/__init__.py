@@ -1,1 +1,41 @@
-"""Fast, exact tree ensembles."""
+"""Fast, exact tree ensembles. Each name is imported when it is first used, so that `import silvics` costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from silvics.cluster.sources import Reading as Reading
+    from silvics.ensembles.errors import ClusterError as ClusterError
+    from silvics.ensembles.errors import InputError as InputError
+    from silvics.ensembles.errors import SilvicsError as SilvicsError
+    from silvics.ensembles.errors import StoreError as StoreError
+    from silvics.estimators import *  # noqa: F403
+    from silvics.functions import score as score
+    from silvics.functions import train as train
+    from silvics.models import Model as Model
+    from silvics.stores import Store as Store
+
+_FAMILIES = ("AdaBoost", "Bagging", "DecisionTree", "ExtraTrees", "GradientBoosting", "RandomForest")
+_EXPORTS = {
+    "silvics.cluster.sources": ["Reading"],
+    "silvics.ensembles.errors": ["ClusterError", "InputError", "SilvicsError", "StoreError"],
+    "silvics.estimators": [family + task for family in _FAMILIES for task in ("Classifier", "Regressor")],
+    "silvics.functions": ["score", "train"],
+    "silvics.models": ["Model"],
+    "silvics.stores": ["Store"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("silvics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'silvics' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -60,7 +60,11 @@ class Store:
         """A name's versions, aliases and history as they are now. All are empty for a name not yet published."""
         return Log(self._backend, name).read()
 
-    def _known(self, catalog: Catalog) -> Catalog:
+    def known(self, name: str) -> Catalog:
+        """The catalog of a name that must have been published."""
+        return self._required(self.catalog(name))
+
+    def _required(self, catalog: Catalog) -> Catalog:
         if not catalog.published:
             raise StoreError(
                 f"There is no model {catalog.name!r} in {self.url}.{suggestion(catalog.name, self.names())}"
@@ -70,18 +74,18 @@ class Store:
 
     def versions(self, name: str) -> list[Version]:
         """Those that have not been pruned, oldest first."""
-        return self._known(self.catalog(name)).versions
+        return self.known(name).versions
 
     def history(self, name: str, alias: str | None = None) -> list[Entry]:
         """Every change to a name, or to one of its aliases, oldest first."""
-        return [entry for entry in self._known(self.catalog(name)).entries if alias in (None, entry.alias)]
+        return [entry for entry in self.known(name).entries if alias in (None, entry.alias)]
 
     def resolve(self, reference: str | Version, *, serving: bool = False) -> Version:
         """What `name:3`, `name@alias` or `name` stands for. For `serving`, a name with an alias cannot be bare."""
         if isinstance(reference, Version):
             return reference
         parsed = Reference.parse(reference)
-        return self._known(self.catalog(parsed.name)).resolve(parsed, serving=serving)
+        return self.known(parsed.name).resolve(parsed, serving=serving)
 
     def read(self, reference: str | Version, file: str = MODEL_FILE) -> bytes:
         """An attachment or the saved model, once its checksum has been checked."""
@@ -166,7 +170,7 @@ class Store:
         number = _number(name, version)
 
         def change(catalog: Catalog) -> Change | None:
-            current = self._known(catalog).aliases.get(alias)
+            current = self._required(catalog).aliases.get(alias)
             holder = current.version if current else None
             if current and current.held and unless_held:
                 raise AliasHeldError(
@@ -194,7 +198,7 @@ class Store:
         """Move an alias one step back, or `to` a version, and hold it there against the gate until `release`."""
 
         def change(catalog: Catalog) -> Change:
-            trail = self._known(catalog).alias(alias).trail
+            trail = self._required(catalog).alias(alias).trail
             if to is None and len(trail) < 2:
                 raise StoreError(f"{name}@{alias} has no earlier version to go back to. Name one with --to.")
             return self._move(catalog, "rollback", alias, trail[-2] if to is None else _number(name, to), why)
@@ -207,7 +211,7 @@ class Store:
         """End a rollback's hold, and return the change, or None if there was no hold."""
 
         def change(catalog: Catalog) -> Change | None:
-            current = self._known(catalog).alias(alias)
+            current = self._required(catalog).alias(alias)
             release = {"action": "release", "version": current.version, "alias": alias, "why": why}
             return release if current.held else None
 
@@ -232,7 +236,7 @@ class Store:
         """Preview, or `apply`, the removal of all but the newest versions and those that any alias has pointed to."""
         if keep < 1:
             raise InputError("Pruning always keeps the newest version. Make --keep at least 1.")
-        self._known(self.catalog(name))
+        self.known(name)
         return upkeep.prune(self._backend, name, keep, apply, self._who)
 
 

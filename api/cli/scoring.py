@@ -1,0 +1,76 @@
+"""`score` and `evaluate`."""
+
+from argparse import Namespace
+
+import silvics
+from silvics.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    Result,
+    Verbs,
+    add_cluster_flags,
+    add_reading_flags,
+    reading,
+    verb,
+    working,
+)
+from silvics.reports.text import counted, paragraphs, safe, table, warnings_text
+
+
+def declare(verbs: Verbs) -> None:
+    scoring, evaluating = verb(verbs, "score", score), verb(verbs, "evaluate", evaluate)
+    for parser in (scoring, evaluating):
+        parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+        parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+        add_cluster_flags(parser)
+        add_reading_flags(parser)
+    add = scoring.add_argument
+    add("--output", metavar="DIR", required=True, help="A new folder or s3:// prefix for the scores.")
+    add("--keep", metavar="COL", action="append", default=[], help="Copy a column beside the scores. Repeatable.")
+    add("--overwrite", action="store_true", help="Replace earlier scores, once the new ones are whole.")
+    add = evaluating.add_argument
+    add("--key", metavar="COL", help="In the intervals, treat rows that share it as one draw.")
+    add("--stages", metavar="METRIC", nargs="?", const="loss", help="Also measure the ensemble member by member.")
+
+
+def score(options: Namespace) -> Result:
+    """Score rows with a stored model, and write them as Parquet in the input's order."""
+    from silvics.cluster import scoring
+
+    store = silvics.Store(options.store)
+    model = store.load(store.resolve(options.model, serving=True))
+    with working(options) as (compute, watcher):
+        scored = scoring.score(
+            model.plain,
+            model.source(options.data, reading(options), compute.client, options.keep),
+            options.output,
+            compute,
+            keep=tuple(options.keep),
+            overwrite=options.overwrite,
+            version=model.label,
+            watcher=watcher,
+        )
+    done = f"Scored {counted(scored.rows, 'row')} with {model.label} into {safe(scored.output)}."
+    odd = [[c.name, c.unseen, c.new_nulls, c.drift] for c in scored.columns if c.unseen or c.new_nulls]
+    columns = table(["column", "unseen categories", "new nulls", "drift"], odd)
+    return Result(scored.as_json(), paragraphs(done, columns, warnings_text(scored.warnings)))
+
+
+def evaluate(options: Namespace) -> Result:
+    """Measure a stored model on labelled rows."""
+    from silvics.cluster import evaluation
+    from silvics.evaluations import Evaluation
+
+    store = silvics.Store(options.store)
+    model = store.load(version := store.resolve(options.model))
+    with working(options) as (compute, _):
+        source = model.source(options.data, reading(options), compute.client, [options.key])
+        stages = options.stages and evaluation.stages(model.plain, source, compute, options.stages)
+        found = Evaluation.of(evaluation.evaluate(model.plain, source, compute, key=options.key))
+    data = {"name": version.name, "version": version.version, "fingerprint": version.fingerprint, **found.as_json()}
+    text = f"{version}. {found}"
+    if stages:
+        rows = zip(range(1, len(stages.alone) + 1), stages.together.tolist(), stages.alone.tolist())
+        data["stages"] = stages.as_json()
+        text = paragraphs(text, table(["member", f"{stages.metric} so far", "alone"], rows))
+    return Result(data, text)

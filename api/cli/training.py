@@ -1,0 +1,120 @@
+"""`train`."""
+
+import json
+import tomllib
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from silvics.cli.options import (
+    DATA_HELP,
+    Parser,
+    Result,
+    Verbs,
+    add_cluster_flags,
+    add_reading_flags,
+    pair,
+    reading,
+    verb,
+    working,
+)
+from silvics.cli.versions import version_data
+from silvics.reports.text import metrics_text, paragraphs, safe, size_text, summary_text
+
+if TYPE_CHECKING:
+    from silvics.ensembles.recipe import Recipe
+
+KINDS = "boosting (the default), forest, extra-trees, bagging, adaboost, tree or linear"
+_WORDS = {"none": None, "null": None, "true": True, "false": False}
+
+
+def declare(verbs: Verbs) -> None:
+    parser = verb(verbs, "train", train)
+    add_recipe_flags(parser)
+    add = parser.add_argument
+    add("--valid", metavar="DATA", help="Rows that decide when boosting stops.")
+    add("--start-from", metavar="MODEL", help="Add rounds to this stored boosted model.")
+    add_cluster_flags(parser)
+    add_reading_flags(parser)
+
+
+def add_recipe_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=DATA_HELP)
+    add("--target", metavar="COL", required=True, help="The column to predict.")
+    add("--model", metavar="KIND", default="boosting", help=f"One of {KINDS}.")
+    add("--name", help="The name to publish under. Default: the target's.")
+    add("--set", metavar="KEY=VALUE", type=pair, action="append", default=[], help="A parameter. Repeatable.")
+    add("--task", choices=["classification", "regression"], help="Needed for integers with 3 to 20 values.")
+    add("--positive", metavar="LABEL", help="The positive one of two classes. Default: the last.")
+
+    add = parser.add_argument_group("columns (the first four can be repeated)").add_argument
+    add("--feature", metavar="COL", action="append", help="Learn only from the columns so named.")
+    add("--drop", metavar="COL", action="append", default=[], help="Leave a column out.")
+    add("--categorical", metavar="COL", action="append", default=[], help="Treat a column's numbers as categories.")
+    add("--derive", metavar="NAME=EXPR", type=pair, action="append", default=[], help="Add one, as in 'a=b / c'.")
+    add("--weight", metavar="COL", help="Each row's weight.")
+    add("--offset", metavar="COL", help="Added to each row's margin, such as the log of an exposure.")
+    add("--key", metavar="COL", help="Keep rows that share it together in early stopping and target statistics.")
+    add("--time", metavar="COL", help="Stop early on the latest rows, and let no later row inform an earlier one.")
+
+
+def typed(text: str) -> Any:
+    """A number, a truth value, None, a JSON or TOML list or table, or else the text itself."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for parse in (int, float, json.loads, lambda text: tomllib.loads(f"value = {text}")["value"]):
+        with suppress(ValueError, RecursionError):
+            return parse(text)
+    return text
+
+
+def recipe_of(options: Namespace) -> "Recipe":
+    from silvics.ensembles.recipe import Folding, Recipe
+
+    recipe = Recipe(
+        options.target,
+        options.model,
+        {key: typed(value) for key, value in options.set},
+        task=options.task,
+        features=options.feature and tuple(options.feature),
+        drop=tuple(options.drop),
+        categorical=tuple(options.categorical),
+        weight=options.weight,
+        offset=options.offset,
+        positive=options.positive,
+        derived=dict(options.derive),
+        folding=Folding(options.key, options.time),
+    )
+    _ = recipe.settings  # a wrong parameter is refused before any cluster starts
+    return recipe
+
+
+def train(options: Namespace) -> Result:
+    """Train a model, measure it and publish it as the next version of its name."""
+    from silvics.flows import stages
+    from silvics.sources import open_training
+    from silvics.store import Store
+    from silvics.store.names import name_from
+
+    store, recipe = Store(options.store), recipe_of(options)
+    name = name_from(options.target) if options.name is None else options.name
+    store.catalog(name)  # a bad name or an unreadable store should not cost a whole fit
+    if options.start_from:
+        recipe = replace(recipe, start_from=store.load(options.start_from))
+    with working(options) as (compute, watcher):
+        source, valid = open_training(recipe, options.data, options.valid, reading(options), compute.client)
+        model = stages.train(
+            recipe,
+            source,
+            valid=valid,
+            compute=compute,
+            watcher=watcher,
+            on_summary=lambda summary: watcher.say(summary_text(summary) + "\n"),
+        )
+    version, card = stages.publish(store, name, model, source), model.card
+    published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)}, {card.seconds:.1f} s)."
+    text = paragraphs(metrics_text(card.metrics), "\n".join(map(safe, card.notes)), published)
+    warnings = card.data.warnings if card.data else ()
+    return Result(version_data(version) | {"seconds": card.seconds, "params": card.params, "warnings": warnings}, text)

@@ -1,0 +1,110 @@
+"""Training and scoring, each in one call."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from silvics.cluster import training
+from silvics.cluster.compute import Compute
+from silvics.cluster.sources import Reading
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.recipe import Folding, Recipe
+from silvics.models import Model, plain_model
+from silvics.sources import open_training
+from silvics.stores import Store
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from silvics.cluster.scoring import Scored
+
+Names = str | Iterable[str]
+
+
+def _names(names: Names | None) -> tuple[str, ...]:
+    found = (names,) if isinstance(names, str) else () if names is None else tuple(names)
+    if not all(isinstance(name, str) for name in found):
+        raise InputError("Columns are named by text. Those of an unnamed array are 'x0', 'x1' and so on.")
+    return tuple(map(str, found))
+
+
+def train(
+    data: Any,
+    target: str,
+    model: str = "boosting",
+    params: Mapping[str, Any] | None = None,
+    *,
+    task: Literal["classification", "regression"] | None = None,
+    valid: Any = None,
+    features: Names | None = None,
+    drop: Names = (),
+    categorical: Names = (),
+    weight: str | None = None,
+    offset: str | None = None,
+    positive: str | int | float | bool | None = None,
+    derived: Mapping[str, str] | None = None,
+    key: str | None = None,
+    time: str | None = None,
+    start_from: Model | None = None,
+    reading: Reading | None = None,
+    client: "Client | None" = None,
+    threads: int | None = None,
+) -> Model:
+    """Train a model of one column, on this process's threads or on a Dask `client`. Nothing is published.
+
+    `data` and `valid` are paths, or pandas, Arrow, Polars, NumPy or Dask objects, and `valid` only stops training.
+    `derived` maps new columns to expressions. Early stopping and target statistics keep the rows of one `key`
+    together, or follow `time`. `start_from` is a boosted model to add rounds to, and `reading` holds CSV's options.
+    """
+    if not isinstance(target, str):
+        raise InputError("`target` is the name of a column. To pass X and y apart, use one of the estimators.")
+    if task not in (None, "classification", "regression"):
+        raise InputError(f"There is no task {task!r}. Use 'classification' or 'regression'.")
+    recipe = Recipe(
+        target,
+        model,
+        dict(params or {}),
+        task=task,
+        features=None if features is None else _names(features),
+        drop=_names(drop),
+        categorical=_names(categorical),
+        weight=weight,
+        offset=offset,
+        positive=positive.item() if isinstance(positive, np.generic) else positive,
+        derived=dict(derived or {}),
+        folding=Folding(key, time),
+        start_from=None if start_from is None else plain_model(start_from),
+    )
+    source, stopping = open_training(recipe, data, valid, reading or Reading(), client)
+    return Model(training.train(recipe, source, stopping, compute=Compute(client, threads)))
+
+
+def score(
+    model: Model | str,
+    data: Any,
+    output: str | os.PathLike[str],
+    *,
+    keep: Names = (),
+    overwrite: bool = False,
+    store: Store | str | os.PathLike[str] | None = None,
+    reading: Reading | None = None,
+    client: "Client | None" = None,
+    threads: int | None = None,
+) -> "Scored":
+    """Write a folder of Parquet with the `keep` columns, `prediction`, and `probability_<class>` for each class.
+
+    `model` may be a reference such as `late@production`, which is looked up once in `store`.
+    """
+    from silvics.cluster import scoring
+
+    if isinstance(model, str):
+        store = store if isinstance(store, Store) else Store(store)
+        model = store.load(store.resolve(model, serving=True))
+    public = model if isinstance(model, Model) else Model(plain_model(model))
+    keep = _names(keep)
+    source, compute = public.source(data, reading, client, keep), Compute(client, threads)
+    return scoring.score(
+        public.plain, source, os.fspath(output), compute, keep=keep, overwrite=overwrite, version=public.label
+    )

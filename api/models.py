@@ -1,0 +1,157 @@
+"""The model that users hold: the plain one, and the ways of bringing their data to it."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from silvics.cluster.compute import Compute
+from silvics.cluster.sources import Reading, open_source
+from silvics.ensembles.data import Batch, Source
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.model import Model as PlainModel
+from silvics.ensembles.records import dumps, loads
+from silvics.ensembles.threads import cores
+from silvics.reports.text import Text, model_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from distributed import Client
+
+    from silvics.ensembles.staged import Stages
+    from silvics.evaluations import Evaluation
+
+_PLAINLY = Reading()
+
+
+class Model:
+    """A trained model. Data is a path, or a pandas, Arrow, Polars, NumPy, SciPy or Dask object.
+
+    Columns are matched by name, and those of an unnamed array by position. `reading` holds the options for CSV.
+    `label` says which stored version this is, if it came from a store.
+    """
+
+    def __init__(self, plain: PlainModel, label: str | None = None) -> None:
+        self.plain, self.label = plain, label
+
+    def __repr__(self) -> str:
+        return f"<silvics.Model {self.label or self.fingerprint[:12]}: {self.plain.card.learner} of {self.target!r}>"
+
+    def __getstate__(self) -> tuple[bytes, str | None]:
+        return dumps(self.plain), self.label
+
+    def __setstate__(self, state: tuple[bytes, str | None]) -> None:
+        self.plain, self.label = loads(state[0]), state[1]
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of what decides predictions, and of nothing else."""
+        return self.plain.fingerprint
+
+    @property
+    def target(self) -> str:
+        return self.plain.target.name
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The sorted labels, in the order of `predict_proba`'s columns, or None for a regression."""
+        classes = self.plain.target.classes
+        return None if classes is None else classes.to_pylist()
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that scoring reads."""
+        return list(self.plain.inputs)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The settings, with those that followed from the data filled in."""
+        return dict(self.plain.card.params)
+
+    @property
+    def metrics(self) -> dict[str, dict[str, float]]:
+        """What was measured when it was trained, by split."""
+        return self.plain.card.metrics
+
+    @property
+    def curves(self) -> dict[str, np.ndarray]:
+        """What training logged, a value a round."""
+        return self.plain.card.curves
+
+    @cached_property
+    def _labels(self) -> np.ndarray | None:
+        classes = self.plain.target.classes
+        return None if classes is None else classes.to_numpy(zero_copy_only=False)
+
+    def source(
+        self,
+        data: Any,
+        reading: Reading | None = None,
+        client: "Client | None" = None,
+        verbatim: Iterable[str | None] = (),
+    ) -> Source:
+        """Data, opened with its columns typed as in training, and the `verbatim` ones as they are written."""
+        names = tuple(filter(None, verbatim))
+        return open_source(data, reading=reading or _PLAINLY, like=self.plain, client=client, verbatim=names)
+
+    def batches(self, data: Any, reading: Reading | None = None) -> Iterator[Batch]:
+        source = self.source(data, reading)
+        self.plain.check(source.schema)
+        return source.batches(self.plain.inputs)
+
+    def _predictions(self, data: Any, threads: int | None, reading: Reading | None) -> np.ndarray:
+        parts = [self.plain.predict(batch, threads or cores()) for batch in self.batches(data, reading)]
+        if parts:
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.empty(0 if self._labels is None else (0, len(self._labels)))
+
+    def predict(self, data: Any, *, threads: int | None = None, reading: Reading | None = None) -> np.ndarray:
+        """Each row's likeliest label, or its value."""
+        predictions = self._predictions(data, threads, reading)
+        return predictions if self._labels is None else self._labels.take(predictions.argmax(axis=1))
+
+    def predict_proba(self, data: Any, *, threads: int | None = None, reading: Reading | None = None) -> np.ndarray:
+        """Probabilities shaped (rows, classes)."""
+        if self.plain.target.classes is None:
+            raise InputError("This model predicts numbers, so it has no probabilities. Use `predict`.")
+        return self._predictions(data, threads, reading)
+
+    def encode(self, data: Any, *, reading: Reading | None = None) -> "pd.DataFrame":
+        """The numbers that the predictor sees: a column a feature, with NaN for missing."""
+        import pandas as pd
+
+        encoder = self.plain.encoder
+        parts = [np.empty((len(encoder.features), 0)), *map(encoder.encode, self.batches(data, reading))]
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        return pd.DataFrame(np.hstack(parts).T, index, [feature.name for feature in encoder.features], copy=False)
+
+    def evaluate(
+        self, data: Any, *, key: str | None = None, client: "Client | None" = None, reading: Reading | None = None
+    ) -> "Evaluation":
+        """Metrics on labelled rows, with 95% intervals that treat the rows of one `key` as one draw."""
+        from silvics.cluster.evaluation import evaluate
+        from silvics.evaluations import Evaluation
+
+        source = self.source(data, reading, client, [key])
+        return Evaluation.of(evaluate(self.plain, source, Compute(client), key=key))
+
+    def stages(
+        self, data: Any, metric: str = "loss", *, client: "Client | None" = None, reading: Reading | None = None
+    ) -> "Stages":
+        """A metric on labelled rows after each member of the ensemble (`together`), and for each one (`alone`)."""
+        from silvics.cluster.evaluation import stages
+
+        return stages(self.plain, self.source(data, reading, client), Compute(client), metric)
+
+    def describe(self) -> Text:
+        return model_text(self.plain)
+
+
+def plain_model(model: Any) -> PlainModel:
+    """The plain model in a public one, or in a fitted estimator."""
+    inner = getattr(model, "model_", model)
+    inner = inner.plain if isinstance(inner, Model) else inner
+    if not isinstance(inner, PlainModel):
+        raise InputError(f"A {type(model).__name__} is not a trained Silvics model. Train or load one first.")
+    return inner

@@ -1,0 +1,29 @@
+"""The store, in terms of the public model."""
+
+from typing import TYPE_CHECKING, Any
+
+from silvics import store
+from silvics.store import Version
+
+if TYPE_CHECKING:
+    from silvics.models import Model
+
+
+class Store(store.Store):
+    __doc__ = store.Store.__doc__
+
+    def publish(self, name: str, model: Any, **options: Any) -> Version:
+        """Add a model, or a fitted estimator's, as the next version.
+
+        The options are `lineage`, `attachments`, `tags`, `why` and `operation`.
+        """
+        from silvics.models import plain_model
+
+        return super().publish(name, plain_model(model), **options)
+
+    def load(self, reference: str | Version) -> "Model":  # type: ignore[override]
+        """The model at `name:3` or `name@alias`, or the newest of a bare `name`."""
+        from silvics.models import Model
+
+        version = self.resolve(reference)
+        return Model(super().load(version), str(version))
