@@ -90,8 +90,12 @@ def unreadable(name: str, reason: str) -> pa.Field:
     return pa.field(name, pa.null(), metadata={_REFUSAL: reason.encode(errors="replace")})
 
 
+def is_unreadable(field: pa.Field) -> bool:
+    return _REFUSAL in (field.metadata or ())
+
+
 def check_readable(field: pa.Field) -> None:
-    if field.metadata and _REFUSAL in field.metadata:
+    if is_unreadable(field):
         raise InputError(field.metadata[_REFUSAL].decode())
 
 

@@ -1,0 +1,211 @@
+"""CSV and TSV files, through DuckDB's reader. They are read whole, on the client, and travel to workers as Arrow."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import shutil
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from silvics.cluster.sources.cells import Typing, decimal_mark
+from silvics.cluster.sources.dates import connect
+from silvics.cluster.sources.files import File, reaching
+from silvics.cluster.sources.memory import TableRows
+from silvics.cluster.sources.reading import Reading, Uses
+from silvics.cluster.sources.schemas import repeated
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.threads import cores, spread
+
+_MOST_TITLE_LINES = 20
+_DIALECT = "header = false, all_varchar = true, quote = '\"', comment = '', hive_partitioning = false"
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A file's cells, untyped, without its empty rows."""
+
+    file: File
+    separator: str
+    rows: int
+    columns: dict[str, pa.ChunkedArray]
+    repeats: frozenset[str]
+
+
+def open_delimited(files: Sequence[File], reading: Reading, uses: Uses) -> list[TableRows]:
+    """A column is typed from the cells of all files together, so that the cut into files changes nothing."""
+    with TemporaryDirectory(prefix="silvics-") as folder, connect() as database:
+        texts = [_read(file, Path(folder, "text.csv"), database, reading) for file in files]
+    starts = list(accumulate((text.rows for text in texts), initial=0))
+    columns = {
+        name: pa.chunked_array(
+            [chunk for text in texts for chunk in _cells(text, name).chunks],
+            pa.string(),
+        )
+        for name in dict.fromkeys(name for text in texts for name in text.columns)
+    }
+
+    def place(row: int) -> str:
+        at = bisect_right(starts, row) - 1
+        return f"data row {row - starts[at] + 1:,} of {texts[at].file.name}"
+
+    separator = texts[0].separator
+    typing = Typing(reading, uses, place, reading.decimal or decimal_mark(columns.values(), separator), separator)
+    typed = dict(zip(columns, spread(lambda item: typing.column(*item), columns.items(), cores())))
+    parts = []
+    for text, start in zip(texts, starts):
+        fields = [repeated(name, text.file.name) if name in text.repeats else typed[name][0] for name in text.columns]
+        arrays = [
+            pa.nulls(text.rows) if name in text.repeats else typed[name][1].slice(start, text.rows)
+            for name in text.columns
+        ]
+        parts.append(TableRows(pa.Table.from_arrays(arrays, schema=pa.schema(fields)), text.file.name))
+    return parts
+
+
+def _cells(text: _Text, name: str) -> pa.ChunkedArray:
+    return text.columns[name] if name in text.columns else pa.chunked_array([pa.nulls(text.rows, pa.string())])
+
+
+def _read(file: File, copy: Path, database: Any, reading: Reading) -> _Text:
+    _decode(file, copy, reading)
+    try:
+        separator, table = _parse(copy, database, reading)
+    except duckdb.Error as error:
+        raise InputError(_explained(file, str(error), reading.skip_rows or 0)) from None
+    table = _from_header(_without_empty_rows(table), reading)
+    if not table.num_rows:
+        raise InputError(f"{file.name} is empty. Give it a header and rows, or remove it.")
+    names = [(column[0].as_py() or "").strip() for column in table.columns]
+    kept = [  # a first column with no name is the index that pandas or R wrote
+        (name or f"column{at + 1}", column[1:])
+        for at, (name, column) in enumerate(zip(names, table.columns))
+        if name or (at and column.null_count < len(column))
+    ]
+    repeats = (
+        frozenset(name for name in names if name and names.count(name) > 1)
+        if len(set(names)) < len(names)
+        else frozenset()
+    )
+    return _Text(file, separator, table.num_rows - 1, dict(kept), repeats)
+
+
+def _decode(file: File, copy: Path, reading: Reading) -> None:
+    """Copy the file as UTF-8 with one kind of line end, which is all that DuckDB reads reliably."""
+    with (
+        reaching(file.name),
+        file.filesystem.open(file.path, "rb") as stored,
+        copy.open("w", encoding="utf-8", newline="") as out,
+    ):
+        try:
+            text = io.TextIOWrapper(_decompressed(stored, file.name), reading.encoding)
+            for _ in islice(text, reading.skip_rows or 0):
+                pass
+            out.write(text.readline().removeprefix("\ufeff"))
+            shutil.copyfileobj(text, out)
+        except UnicodeError:
+            raise InputError(
+                f"{file.name} is not {reading.encoding} text. Pass its --encoding, such as cp1252 or utf-16."
+            ) from None
+        except (EOFError, OSError, ValueError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise InputError(f"{file.name} is truncated, or is not one compressed file. Write it again.") from None
+        file.check_unchanged()
+
+
+def _decompressed(stored: IO[bytes], name: str) -> Any:
+    match name.rpartition(".")[2].lower():
+        case "gz":
+            return gzip.open(stored)
+        case "bz2":
+            return bz2.open(stored)
+        case "xz":
+            return lzma.open(stored)
+        case "zst":
+            return pa.CompressedInputStream(stored, "zstd")
+        case "zip":
+            archive = zipfile.ZipFile(stored)
+            (member,) = (each for each in archive.namelist() if not each.startswith("__MACOSX") and each[-1] != "/")
+            return archive.open(member)
+    return stored
+
+
+def _parse(path: Path, database: Any, reading: Reading) -> tuple[str, pa.Table]:
+    """Sniff leniently, then read strictly. Left to itself, DuckDB drops all rows above one that has extra cells."""
+    with path.open(encoding="utf-8") as text:
+        head = list(islice(text, _MOST_TITLE_LINES + 1))
+    if not "".join(head).strip():
+        return ",", pa.table({})
+    dialect = _DIALECT + (", delim = $separator" if reading.separator else "")
+    given = {"path": str(path)} | ({"separator": reading.separator} if reading.separator else {})
+    failure = None
+    for options in ("skip = 0", "ignore_errors = true"):
+        try:
+            query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($path, {dialect}, {options})"
+            separator, escape, width = database.execute(query, given).fetchone()
+        except duckdb.Error as error:
+            failure = error
+            continue
+        failure = None
+        if width > 1:
+            break
+    if failure is not None:
+        raise failure
+    titles = 0 if reading.skip_rows is not None else _title_lines(head, separator, width)
+    query = f"""FROM read_csv($path, {_DIALECT}, auto_detect = false, delim = $separator, escape = $escape,
+        skip = $titles, columns = $columns, max_line_size = 16000000)"""
+    columns = {f"c{at}": "VARCHAR" for at in range(width)}
+    given |= {"separator": separator, "escape": escape if escape == "\\" else '"', "titles": titles, "columns": columns}
+    return separator, database.sql(query, params=given).to_arrow_table()
+
+
+def _title_lines(head: list[str], separator: str, width: int) -> int:
+    """Lines above the header, which are too narrow to be rows."""
+    wide = (
+        at for at, line in enumerate(head) if 2 * (line.count(separator) + 1) > width and not line.startswith("sep=")
+    )
+    return next(wide, 0)
+
+
+def _without_empty_rows(table: pa.Table) -> pa.Table:
+    filled = None
+    for column in table.columns:
+        here = pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
+        filled = here if filled is None else pc.or_(filled, here)
+        if pc.all(filled).as_py():
+            return table
+    return table if filled is None else table.filter(filled)
+
+
+def _from_header(table: pa.Table, reading: Reading) -> pa.Table:
+    """A spreadsheet pads a title with separators, which makes it a row with only a first cell."""
+    if reading.skip_rows is not None or table.num_columns < 2:
+        return table
+    rows = table.slice(0, _MOST_TITLE_LINES + 1).to_pylist()
+    return table.slice(next((at for at, row in enumerate(rows) if any(list(row.values())[1:])), 0))
+
+
+def _explained(file: File, error: str, skipped: int) -> str:
+    """DuckDB's complaint without the line that it quotes."""
+    line = re.search(r"Error on Line: (\d+)", error)
+    place = f"Line {int(line[1]) + skipped:,} of {file.name}" if line else file.name
+    if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error):
+        fault = (
+            f"has {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than the {counts[1]} of other lines"
+        )
+    else:
+        fault = "has a quote that is not closed" if "unterminated quote" in error else "cannot be read as a table"
+    return f"{place} {fault}. Correct it, or state the layout with --separator, --skip-rows or --encoding."
