@@ -146,13 +146,20 @@ class Tally:
     spreads: dict[tuple[int, bool] | str, Spread]
 
     @staticmethod
-    def of(target: Target, truth: Truth, predictions: np.ndarray, names: Iterable[str] | None = None) -> "Tally":
-        """A class index below zero is a label that the model never saw, and so gave no probability."""
+    def of(
+        target: Target, truth: Truth, predictions: np.ndarray, names: Iterable[str] | None = None, among: int = 1
+    ) -> "Tally":
+        """A class index below zero is a label that the model never saw, and so gave no probability.
+
+        A tally that is held `among` many takes less room, by ranking scores on a coarser grid.
+        """
         wanted = {name: metric_name(target, name) for name in (metric_names(target) if names is None else names)}
+        weights: np.ndarray | None
         y, weights = np.asarray(truth.y, np.float64), truth.weights
         if weights is not None and not weights.all():
             kept = np.flatnonzero(weights)
             y, weights, predictions = y[kept], weights[kept], predictions[kept]
+        weights = None if weights is None or (weights == 1).all() else weights.astype(np.float64)
         classes = 0 if target.classes is None else len(target.classes)
         judged = (target.positive,) if classes == 2 else tuple(range(classes))
         sums = {"weight": exact_sum(np.array([len(y)]) if weights is None else weights)}
@@ -167,7 +174,8 @@ class Tally:
         if "f1" in own:
             spreads["confusion"] = Spread.of(confusion_cells(y, predictions), weights, classes * (classes + 1))
         for label in judged if own.intersection(RANKED) else ():
-            sides = _sides(predictions[:, label], y == label, weights, min(max(2**18 // classes, 2**11), 2**16))
+            limit = min(max(2**19 // (classes * among), 2**9), 2**16)
+            sides = _sides(predictions[:, label], y == label, weights, limit)
             spreads |= {(label, hit): spread for hit, spread in sides.items()}
         return Tally(wanted, classes, judged, len(y), sums, spreads)
 

@@ -1,0 +1,92 @@
+"""The columns of a file of scores, and how they are written."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding.encoder import require_column
+from silvics.ensembles.encoding.values import plain
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.model import Model
+
+_GROUP_ROWS, _GROUP_BYTES = 2**17, 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The `kept` columns of the input, then those that are `made`."""
+
+    model: Model
+    kept: tuple[pa.Field, ...]
+    made: tuple[pa.Field, ...]
+
+    @staticmethod
+    def of(model: Model, schema: pa.Schema, keep: Sequence[str]) -> "Sheet":
+        """Refuse an input that cannot be scored, before anything is written."""
+        model.check(schema)
+        classes = model.target.classes
+        made = [pa.field("prediction", pa.float64() if classes is None else classes.type)]
+        made += [
+            pa.field(f"probability_{label}", pa.float64()) for label in ([] if classes is None else classes.tolist())
+        ]
+        kept = [_kept_field(schema, name) for name in dict.fromkeys([keep] if isinstance(keep, str) else keep)]
+        name, count = Counter(field.name for field in kept + made).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"Column {name!r} cannot be kept, since the scores have one of that name. Rename it.")
+        return Sheet(model, tuple(kept), tuple(made))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.kept, *self.made])
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """All that decides the content, given the input."""
+        return self.model.fingerprint, *(f"{field.name}: {field.type}" for field in self.schema)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*self.model.inputs, *(field.name for field in self.kept)]
+
+    def table(self, batch: Batch, threads: int) -> pa.Table:
+        predictions = self.model.predict(batch, threads)
+        probabilities = [pa.array(column) for column in predictions.T] if predictions.ndim == 2 else []
+        kept = [_as(batch.column(field.name), field.type) for field in self.kept]
+        return pa.Table.from_arrays([*kept, self.model.labels(predictions), *probabilities], schema=self.schema)
+
+    @contextmanager
+    def writer(self, file: IO[bytes]) -> Iterator[Callable[[pa.Table], None]]:
+        """A function that appends a table. Small ones wait for company, so that row groups have a useful size."""
+        waiting: list[pa.Table] = []
+        rows = size = 0
+
+        def write(table: pa.Table) -> None:
+            nonlocal rows, size
+            waiting.append(table)
+            rows, size = rows + len(table), size + table.nbytes
+            if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+                parquet.write_table(pa.concat_tables(waiting))
+                waiting.clear()
+                rows = size = 0
+
+        # Scores and ids seldom repeat, and trying a dictionary on them costs more than the rest of the writing.
+        texts = [field.name for field in self.schema if not pa.types.is_primitive(field.type)]
+        with pq.ParquetWriter(file, self.schema, use_dictionary=texts) as parquet:
+            yield write
+            if waiting:
+                parquet.write_table(pa.concat_tables(waiting))
+
+
+def _kept_field(schema: pa.Schema, name: str) -> pa.Field:
+    return pa.field(name, require_column(schema, name, "Correct --keep.").type)
+
+
+def _as(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """A batch may hold a column as a dictionary, or as nulls, where the schema has its plain type."""
+    return array if array.type == wanted else plain(array).cast(wanted)
