@@ -40,7 +40,7 @@ def open_source(
     a file, and says which files to keep. With a `client`, a Dask collection stays on its cluster.
     """
     uses = Uses(like, typed_as, categorical, verbatim, columns)
-    if isinstance(data, Rows):
+    if hasattr(type(data), "origin"):  # already a source
         source = data
     elif _is_path(data) or (isinstance(data, list | tuple) and data and all(map(_is_path, data))):
         from silvics.cluster.sources.stored import open_files

@@ -1,8 +1,10 @@
 """Giving a type to a column of text, from a CSV file or from partition folders. Nothing ambiguous is guessed."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -62,6 +64,24 @@ def _without(cells: pa.ChunkedArray, markers: Iterable[str]) -> pa.ChunkedArray:
     return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
 
 
+def _composed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text in which an accented letter has one spelling, whichever system wrote it."""
+    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        return cells
+    spellings = pc.unique(cells).drop_null()
+    composed = pa.array([normalize("NFC", spelling) for spelling in spellings.to_pylist()])
+    return composed.take(pc.index_in(cells, spellings))
+
+
+def _warn_of_twins(name: str, text: pa.ChunkedArray) -> None:
+    spellings = pc.unique(text).drop_null()[: 10 * _PROBE_ROWS].to_pylist()
+    folded = {normalize("NFKC", spelling).casefold().rstrip(".") for spelling in spellings}
+    if len(folded) < len(spellings) and max(map(len, spellings)) > 1:
+        logging.getLogger("silvics").warning(
+            "Column %r has values that differ only in case, width or a final full stop. They count as different.", name
+        )
+
+
 def _cast(cells: pa.ChunkedArray, *types: pa.DataType) -> pa.ChunkedArray | None:
     for arrow_type in types:
         with suppress(pa.ArrowInvalid):
@@ -104,8 +124,7 @@ class Typing:
 
     def _typed(self, name: str, raw: pa.ChunkedArray) -> pa.ChunkedArray:
         stated, expected = self.reading.missing, self.uses.expected.get(name)
-        trimmed = pc.utf8_trim_whitespace(raw)
-        text = _without(trimmed, ("", *(MISSING if stated is None else stated)))
+        text = _without(_composed(pc.utf8_trim_whitespace(raw)), ("", *(MISSING if stated is None else stated)))
         if expected is not None and expected.kind is Kind.CATEGORY:
             return _as_trained(raw, text, expected)
         cells = _without(text, MISSING_IF_ORDERED) if stated is None else text
@@ -115,7 +134,11 @@ class Typing:
             exact = _lossless(text)
             return exact if exact is not None else text if name in self.uses.categorical else raw
         kind = self._apparent_kind(cells)
-        return text if kind is Kind.CATEGORY else self._ordered(cells, kind)
+        if kind is not Kind.CATEGORY:
+            return self._ordered(cells, kind)
+        if self.uses.like is None:
+            _warn_of_twins(name, text)
+        return text
 
     def _apparent_kind(self, cells: pa.ChunkedArray) -> Kind:
         """What at least half of the cells look like, so that a stray one is an error and not a change of kind."""

@@ -20,7 +20,7 @@ DATE_LIKE = rf"^({_YEAR_FIRST}|{_YEAR_LAST}|{_SHORT_YEAR}|{_WORDED}(\d\d|\d{{4}}
 TIME = r"^(([01]?\d|2[0-3]):[0-5]\d)(:[0-5]\d(\.\d+)?)?( ?[AaPp][Mm])?$"
 
 _WHOLE_YEAR = rf"^({_YEAR_FIRST}|{_YEAR_LAST}|{_WORDED}\d{{4}}){_THEN}"
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%n", "%I:%M %p", "%I:%M:%S %p")
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _ENDINGS = ("", *(f" {clock}{zone}" for zone in ("", " %z") for clock in _CLOCKS))
 _CLEAR_DAYS = ("%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
 _ORDERS = {"day-first": "%d/%m/%Y", "month-first": "%m/%d/%Y"}
@@ -29,6 +29,7 @@ _TIDYING = (  # so that a few patterns cover the usual punctuation
     (r"(\d)(st|nd|rd|th)\b", r"\1"),
     (r"^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)", r"\1/\2/\3"),
     (r"^(\w+/\w+/\d+)[T, ]+", r"\1 "),
+    (r"(:\d\d\.\d{6})\d+", r"\1"),
     (r" ?(Z|UTC|GMT)$", "+00"),
     (r"(:\d\d(\.\d+)?) ?([+-]\d\d|[AaPp][Mm])", r"\1 \3"),
 )
@@ -47,7 +48,9 @@ def connect() -> Any:
     """A private DuckDB that downloads nothing and leaves no file."""
     import duckdb
 
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return database
 
 
 def _parsed(spellings: pa.Array, patterns: list[str]) -> pa.Array:
@@ -56,7 +59,6 @@ def _parsed(spellings: pa.Array, patterns: list[str]) -> pa.Array:
 
     query = "SELECT epoch_us(try_strptime(spelling, ?::VARCHAR[])) FROM spellings"
     with connect() as database:
-        database.execute("SET TimeZone = 'UTC'")
         database.register("spellings", pa.table({"spelling": spellings}))
         try:
             ticks = database.sql(query, params=[patterns]).to_arrow_table().column(0)

@@ -5,16 +5,17 @@ import gzip
 import io
 import lzma
 import re
-import shutil
 import zipfile
 import zlib
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
+from unicodedata import normalize
 
 import duckdb
 import pyarrow as pa
@@ -30,7 +31,8 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.threads import cores, spread
 
 _MOST_TITLE_LINES = 20
-_DIALECT = "header = false, all_varchar = true, quote = '\"', comment = '', hive_partitioning = false"
+_SPACES_ONLY = re.compile("^ +$", re.MULTILINE)
+_DIALECT = "header = false, all_varchar = true, comment = '', hive_partitioning = false"
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,12 @@ def _read(file: File, copy: Path, database: Any, reading: Reading) -> _Text:
     _decode(file, copy, reading)
     try:
         separator, table = _parse(copy, database, reading)
-    except duckdb.Error as error:
+    except duckdb.InvalidInputException as error:
         raise InputError(_explained(file, str(error), reading.skip_rows or 0)) from None
     table = _from_header(_without_empty_rows(table), reading)
     if not table.num_rows:
         raise InputError(f"{file.name} is empty. Give it a header and rows, or remove it.")
-    names = [(column[0].as_py() or "").strip() for column in table.columns]
+    names = [normalize("NFC", column[0].as_py() or "").strip() for column in table.columns]
     kept = [  # a first column with no name is the index that pandas or R wrote
         (name or f"column{at + 1}", column[1:])
         for at, (name, column) in enumerate(zip(names, table.columns))
@@ -114,7 +116,8 @@ def _decode(file: File, copy: Path, reading: Reading) -> None:
             for _ in islice(text, reading.skip_rows or 0):
                 pass
             out.write(text.readline().removeprefix("\ufeff"))
-            shutil.copyfileobj(text, out)
+            while lines := text.read(2**20) + text.readline():
+                out.write(_SPACES_ONLY.sub("", lines) if lines[0] == " " or "\n " in lines else lines)
         except UnicodeError:
             raise InputError(
                 f"{file.name} is not {reading.encoding} text. Pass its --encoding, such as cp1252 or utf-16."
@@ -149,27 +152,33 @@ def _parse(path: Path, database: Any, reading: Reading) -> tuple[str, pa.Table]:
         head = list(islice(text, _MOST_TITLE_LINES + 1))
     if not "".join(head).strip():
         return ",", pa.table({})
-    dialect = _DIALECT + (", delim = $separator" if reading.separator else "")
-    given = {"path": str(path)} | ({"separator": reading.separator} if reading.separator else {})
-    failure = None
-    for options in ("skip = 0", "ignore_errors = true"):
-        try:
-            query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($path, {dialect}, {options})"
-            separator, escape, width = database.execute(query, given).fetchone()
-        except duckdb.Error as error:
-            failure = error
-            continue
-        failure = None
-        if width > 1:
-            break
-    if failure is not None:
-        raise failure
-    titles = 0 if reading.skip_rows is not None else _title_lines(head, separator, width)
-    query = f"""FROM read_csv($path, {_DIALECT}, auto_detect = false, delim = $separator, escape = $escape,
-        skip = $titles, columns = $columns, max_line_size = 16000000)"""
-    columns = {f"c{at}": "VARCHAR" for at in range(width)}
-    given |= {"separator": separator, "escape": escape if escape == "\\" else '"', "titles": titles, "columns": columns}
+    separator, escape, width = _sniff(path, database, reading.separator, len(head))
+    query = f"""FROM read_csv($path, {_DIALECT}, auto_detect = false, delim = $separator, quote = '"',
+        escape = $escape, skip = $titles, columns = $columns, max_line_size = 16000000)"""
+    given = {
+        "path": str(path),
+        "separator": separator,
+        "escape": escape if escape == "\\" else '"',
+        "titles": _title_lines(head, separator, width) if reading.skip_rows is None else 0,
+        "columns": {f"c{at}": "VARCHAR" for at in range(width)},
+    }
     return separator, database.sql(query, params=given).to_arrow_table()
+
+
+def _sniff(path: Path, database: Any, separator: str | None, lines: int) -> tuple[str, str, int]:
+    """The separator, escape and width that DuckDB finds. It takes a file with any odd line for a single column."""
+    attempts = [f"quote = '\"', skip = {skip}" for skip in range(max(1, min(lines - 1, 8)))]
+    attempts += ["quote = '\"', ignore_errors = true", "quote = '', ignore_errors = true"]
+    dialect, given = _DIALECT, {"path": str(path)}
+    if separator is not None:
+        dialect, given = f"{dialect}, delim = $separator", given | {"separator": separator}
+    for options in attempts:
+        with suppress(duckdb.InvalidInputException):
+            query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv($path, {dialect}, {options})"
+            (found,) = database.sql(query, params=given).fetchall()
+            if found[2] > 1:
+                return found
+    return separator or ",", '"', 1
 
 
 def _title_lines(head: list[str], separator: str, width: int) -> int:

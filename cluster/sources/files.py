@@ -210,8 +210,8 @@ def _refuse_tables(filesystem: AbstractFileSystem, root: str, listing: dict[str,
     """A table's folder keeps files that its log has retired, so reading them all would bring back deleted rows."""
     table, paths = _table_root(root), [path[len(root) :] for path in listing]
     with suppress(PermissionError):
-        paths += [log for log in _TABLE_LOGS if filesystem.exists(f"{table}/{log}")]
         for folder in {table, posixpath.dirname(table) if posixpath.basename(table) == "data" else table}:
+            paths += [log for log in _TABLE_LOGS if filesystem.exists(f"{folder}/{log}")]
             if filesystem.exists(f"{folder}/metadata"):
                 paths += filesystem.find(f"{folder}/metadata", maxdepth=1)
     folders = {folder for path in paths for folder in path.split("/")}

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetReader
 
 from silvics.cluster.sources.base import BATCH_ROWS, Rows, batch_rows, record_batch
+from silvics.cluster.sources.dates import connect
 from silvics.cluster.sources.files import File, reaching
 from silvics.cluster.sources.reading import Uses
 from silvics.cluster.sources.schemas import visible
@@ -53,11 +54,22 @@ def _decoding(file: File) -> Iterator[None]:
             ):
                 raise
             cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:160].rstrip(". ")
-            if "Map keys" in cause:
-                cause = "it has a nested map column that breaks the format's rules"
+            if "Map keys" in cause and file.is_local:
+                raise InputError(_unlawful_maps(file)) from None
             raise InputError(
                 f"{file.name} is truncated, damaged or not valid Parquet ({cause}). Write it again, or remove it."
             ) from None
+
+
+def _unlawful_maps(file: File) -> str:
+    """Presto writes maps whose keys may be null. Arrow will not open such a file, but DuckDB can name them."""
+    with connect() as database:
+        columns = database.sql("DESCRIBE FROM read_parquet(?)", params=[file.path]).fetchall()
+    names = ", ".join(repr(name) for name, described, *_ in columns if "MAP(" in described)
+    return (
+        f"Column {names} holds nested values (map) in a form that keeps all of {file.name} from being read. "
+        "Write the file again without it."
+    )
 
 
 def _opened(file: File, dictionaries: Sequence[str] = (), **options: Any) -> tuple[Any, ParquetReader]:

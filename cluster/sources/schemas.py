@@ -56,7 +56,7 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
         case Kind.DURATION:
             return pa.duration(unit)
         case Kind.NUMBER:
-            return _common_number(inner - {pa.bool_()})
+            return _common_number({pa.uint8() if each == pa.bool_() else each for each in inner})
     return _promoted(inner)
 
 

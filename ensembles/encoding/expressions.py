@@ -20,7 +20,7 @@ MAX_LENGTH = 4000
 MAX_DEPTH = 50
 
 _TOKEN = re.compile(
-    r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)|(?P<name>[^\W\d]\w*)
+    r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)|(?P<name>not\s+in\b|[^\W\d]\w*)
     |(?P<column>`(?:[^`]|``)*`)|(?P<text>'[^']*'|"[^"]*")|(?P<sign>\*\*|//|[<>=!]=|\S))""",
     re.VERBOSE,
 )
@@ -34,7 +34,7 @@ _COMPARISONS = {
 }
 _NOT, _COMPARE, _NEGATE = 3, 4, 7
 _BINDING = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "//": 6, "%": 6, "**": 8}
-_BINDING |= dict.fromkeys(_COMPARISONS, _COMPARE)
+_BINDING |= dict.fromkeys([*_COMPARISONS, "in", "not in"], _COMPARE)
 _ADVICE = {
     "^": "Write a power as **.",
     "=": "Compare with ==.",
@@ -149,6 +149,11 @@ def _compare(comparison: str, left: _Value, right: _Value) -> np.ndarray:
     return np.where(np.isnan(first) | np.isnan(second), np.nan, getattr(np, comparison)(first, second))
 
 
+def _is_among(wanted: bool, value: _Value, *options: _Value) -> np.ndarray:
+    absent = reduce(_both, (_compare("not_equal", value, option) for option in options))
+    return 1 - absent if wanted else absent
+
+
 def _as_bytes(value: _Value) -> pa.Array | pa.Scalar:
     if isinstance(value, _Column):
         return plain(value.array).cast(pa.large_binary())
@@ -200,11 +205,15 @@ _Step = _Operation | str
 """A step of a stack machine: an operation, or the name of a column to push."""
 
 
+def _spaced(token: str) -> str:
+    return "not in" if token.split() == ["not", "in"] else token
+
+
 class _Parser:
     """Precedence climbing, with Python's precedences. It leaves the steps in the order they run."""
 
     def __init__(self, text: str) -> None:
-        found = [(str(match.lastgroup), match[0].lstrip()) for match in _TOKEN.finditer(text.strip())]
+        found = [(str(match.lastgroup), _spaced(match[0].lstrip())) for match in _TOKEN.finditer(text.strip())]
         self.tokens = [("end", ""), *reversed(found)]
         self.steps: list[_Step] = []
         self.expression(0, 0)
@@ -231,8 +240,11 @@ class _Parser:
         self.operand(depth + 1)
         while (binding := _BINDING.get(self.upcoming, 0)) > above:
             sign = self.tokens.pop()[1]
-            self.expression(binding - (sign == "**"), depth + 1)
-            self.steps.append(_OPERATORS[sign])
+            if sign in _OPERATORS:
+                self.expression(binding - (sign == "**"), depth + 1)
+                self.steps.append(_OPERATORS[sign])
+            else:
+                self.steps.append(_Operation(partial(_is_among, sign == "in"), 1 + self.listed(depth + 1)))
             if binding == _COMPARE and self.upcoming in _COMPARISONS:
                 raise _Refusal("comparisons cannot be chained. Write a < b and b < c.")
 
@@ -261,16 +273,23 @@ class _Parser:
         else:
             self.steps.append(token)
 
-    def call(self, name: str, depth: int) -> None:
-        if name not in _FUNCTIONS:
-            known = suggestion(name, _FUNCTIONS) or f" Use one of {', '.join(_FUNCTIONS)}."
-            raise _Refusal(f"there is no function {name[:40]!r}.{known}")
-        count, (function, arity) = 0, _FUNCTIONS[name]
+    def listed(self, depth: int) -> int:
+        """Read values in brackets, and count them."""
+        count, closing = 0, {"(": ")", "[": "]"}.get(self.upcoming)
+        if closing is None:
+            raise self.unexpected()
         while not count or self.upcoming == ",":
             self.tokens.pop()
             self.expression(0, depth)
             count += 1
-        self.expect(")")
+        self.expect(closing)
+        return count
+
+    def call(self, name: str, depth: int) -> None:
+        if name not in _FUNCTIONS:
+            known = suggestion(name, _FUNCTIONS) or f" Use one of {', '.join(_FUNCTIONS)}."
+            raise _Refusal(f"there is no function {name[:40]!r}.{known}")
+        count, (function, arity) = self.listed(depth), _FUNCTIONS[name]
         if count != arity and not 0 < -arity <= count:
             raise _Refusal(f"{name}() has {count} argument(s). Give it {abs(arity)}{' or more' * (arity < 0)}.")
         self.steps.append(_Operation(function, count))

@@ -48,6 +48,8 @@ ROWS = Batch(
         ("log(b - 2) + sqrt(a - 2)", [2, NAN, NAN]),
         ("year(seen) + month(seen)", [2026, 2024, NAN]),
         ("seen >= '2024-02-29'", [1, 0, NAN]),
+        ("a in (0, 1) and class in ['y']", [0, 1, NAN]),
+        ("b not  in (3, 0)", [0, 0, 1]),
         ("4", [4, 4, 4]),
         ("b" + "+b" * 1999, [6000, 0, 2000]),
     ],
@@ -101,7 +103,7 @@ def test_refusals(text, message):
 
 
 ATOMS = st.sampled_from(["a", "b", "class", "seen", "nothing", "0", "1e999", "0.5", "9", "'x'", "'2024-01-01'", "true"])
-SIGNS = st.sampled_from(["+", "-", "*", "/", "//", "%", "**", "==", "<", "and", "or", ","])
+SIGNS = st.sampled_from(["+", "-", "*", "/", "//", "%", "**", "==", "<", "and", "or", "in", ","])
 CALLS = st.sampled_from(["", "-", "not ", "log", "exp", "min", "where", "is_missing", "hour", "coalesce"])
 WELL_FORMED = st.recursive(
     ATOMS, lambda inner: st.tuples(inner, SIGNS, inner).map(" ".join) | st.builds("{}({})".format, CALLS, inner)
