@@ -101,7 +101,9 @@ class _Checkpoint:
     def write(self, deadline: float) -> None:
         with self._guarded():
             while self._unsaved and not self._off and time.monotonic() < deadline:
-                file, data = self._file or self._open(), records.dumps(tuple(self._unsaved.popleft()))
+                if not (file := self._file):
+                    (file := self._open()).truncate(0)  # an identical run may have come and gone since this one began
+                data = records.dumps(tuple(self._unsaved.popleft()))
                 file.writelines([_FRAME.pack(len(data), zlib.crc32(data)), data])
                 file.flush()
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 S = TypeVar("S")
 R = TypeVar("R")
 
+_LEAST_MEMORY = 400_000_000
+
 
 @dataclass(frozen=True)
 class Compute:
@@ -92,6 +94,10 @@ def open_compute(
         raise InputError("An existing cluster has its own workers and memory limits. Pass --scheduler without them.")
     if workers is not None and workers < 1:
         raise InputError(f"A cluster cannot have {workers} workers. Pass --workers 1 or more.")
+    if memory is not None and memory < _LEAST_MEMORY:
+        raise InputError(
+            f"A memory limit of {memory_limit} leaves no room to work in. Give 400MB or more, with its unit."
+        )
 
     if scheduler is not None:
         from silvics.cluster.launch import connect
@@ -111,8 +117,6 @@ def _bytes(size: str | int) -> int:
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
     try:
-        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= 2**20:
-            return count
+        return int(TypeAdapter(ByteSize).validate_python(size))
     except ValidationError:
-        pass
-    raise InputError(f"{size!r} is not a usable memory limit. Give a size with its unit, such as 4GB.")
+        raise InputError(f"{size!r} is not a memory limit. Give a size with its unit, such as 4GB.") from None

@@ -5,41 +5,54 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Sequence
+from multiprocessing import forkserver
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from distributed import LocalCluster
+
+PRELOADED = ("pandas", "silvics.cluster.remote.participant", "silvics.cluster.sources", "silvics.ensembles.fitting")
 SETTINGS = {
-    "distributed.worker.multiprocessing-method": "forkserver",  # import once for all workers and their replacements
+    "distributed.worker.multiprocessing-method": "forkserver",
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
-LOOPBACK = {
-    "host": "127.0.0.1",
-    "dashboard_address": "127.0.0.1:0",
-    "scheduler_kwargs": {"dashboard": False},
-}
 
 
-def serve(folder: str, workers: int, threads: int, memory: int) -> None:
-    import dask
+def start_cluster(workers: int, preloaded: Sequence[str] = PRELOADED, **options: Any) -> "LocalCluster":
+    """Workers on loopback. They and their replacements are forked from one process that has done their imports."""
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")  # as Dask's nanny does, but before those imports
+    forkserver.set_forkserver_preload(list(preloaded))
+    forkserver.ensure_running()
+
+    import dask.config
     from distributed import LocalCluster
-    from distributed.system import MEMORY_LIMIT
 
-    tempfile.tempdir = folder
+    dask.config.set(SETTINGS)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    return LocalCluster(n_workers=workers, **loopback, **options)
+
+
+def serve(spill: str, sockets: str, workers: int, threads: int, memory: int) -> None:
+    tempfile.tempdir = sockets
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # nobody reads what workers print
-    dask.config.set(SETTINGS)
-    cluster = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=threads,
-        memory_limit=memory or MEMORY_LIMIT // workers,
-        local_directory=folder,
-        **LOOPBACK,
-    )
-    print(cluster.scheduler_address, file=answer, flush=True)
-    sys.stdin.read()
-    shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(os.getpid(), signal.SIGKILL)
+    try:
+        cluster = start_cluster(
+            workers, threads_per_worker=threads, memory_limit=memory or 1 / workers, local_directory=spill
+        )
+        print(cluster.scheduler_address, file=answer, flush=True)
+        sys.stdin.read()
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+    finally:
+        for folder in (spill, sockets):
+            shutil.rmtree(folder, ignore_errors=True)
+        os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], *map(int, sys.argv[2:]))
+    serve(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _START_SECONDS = 300
+_LONGEST_SOCKET_FOLDER = 40
+"""A Unix socket's whole path must fit in about 100 characters."""
 
 
 @contextmanager
@@ -48,11 +50,14 @@ def local_cluster(workers: int, threads: int, memory: int | None) -> Iterator["C
 
     That process, not the caller's, is what Dask imports again and leaves its variables in. It ends with the caller.
     """
+    sizes = [str(workers), str(threads), str(memory or 0)]
+    short_path = "/tmp" if len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER else None
     with (
-        tempfile.TemporaryDirectory(prefix="silvics-", ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryDirectory(prefix="silvics-", ignore_cleanup_errors=True) as spill,
+        tempfile.TemporaryDirectory(prefix="silvics-", dir=short_path, ignore_cleanup_errors=True) as sockets,
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "silvics.cluster.host", folder, *map(str, [workers, threads, memory or 0])],
+            [sys.executable, "-P", "-m", "silvics.cluster.host", spill, sockets, *sizes],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

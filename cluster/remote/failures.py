@@ -25,10 +25,11 @@ def worth_retrying(error: BaseException) -> bool:
 
 def portable(error: BaseException, address: str) -> BaseException:
     """The error in a form that the client can load and raise."""
-    if isinstance(error, InputError | OSError) and _is_about_access(error):
+    if isinstance(error, InputError | OSError) and (denial := _denial(error)):
+        what = f"{denial.filename} ({denial.strerror})" if denial.filename else f"a file ({str(error).split('. ')[0]})"
         return InputError(
-            f"Worker {address} cannot see a file that the client can: {str(error).rstrip('.')}. Every worker needs the "
-            "same path, on a shared file system or in an object store for which it has credentials."
+            f"Worker {address} cannot see {what}. Keep it at the same path for the client and every worker: on a "
+            "shared file system, or in an object store for which the workers have credentials."
         )
     try:
         (copy,) = pickle.loads(pack(error))
@@ -41,7 +42,7 @@ def portable(error: BaseException, address: str) -> BaseException:
     return copy
 
 
-def _is_about_access(error: BaseException | None) -> bool:
+def _denial(error: BaseException | None) -> OSError | None:
     while error is not None and not isinstance(error, FileNotFoundError | PermissionError):
         error = error.__cause__ or error.__context__
-    return error is not None
+    return error

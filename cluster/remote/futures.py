@@ -50,8 +50,10 @@ async def _ask(worker: Worker, holder: str, key: Key, patience: float) -> dict[K
             await in_time(worker.rpc(holder).ping(), patience)
         return asking.result()[0]
     except OSError:
-        # Dask computes a value again only once it has given up on its holder, which takes it five minutes.
-        await worker.scheduler.unregister(address=holder, close=False, stimulus_id=f"silvics-silent-{holder}")
+        # Dask computes a value again only once it has restarted a silent holder, which it does after five minutes.
+        await worker.scheduler.restart_workers(
+            workers=[holder], timeout=10, wait_for_workers=False, on_error="return", stimulus_id="silvics-silent-holder"
+        )
         return {}
     finally:
         asking.cancel()
