@@ -21,7 +21,8 @@ TIME = r"^(([01]?\d|2[0-3]):[0-5]\d)(:[0-5]\d(\.\d+)?)?( ?[AaPp][Mm])?$"
 
 _WHOLE_YEAR = rf"^({_YEAR_FIRST}|{_YEAR_LAST}|{_WORDED}\d{{4}}){_THEN}"
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-_ENDINGS = ("", *(f" {clock}{zone}" for zone in ("", " %z") for clock in _CLOCKS))
+_ENDINGS = ("", *(f" {clock}" for clock in _CLOCKS))
+_ZONED = r"^(?P<local>.*:\d\d(?:\.\d+)?) ?(?P<sign>[+-])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d|)$"
 _CLEAR_DAYS = ("%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
 _ORDERS = {"day-first": "%d/%m/%Y", "month-first": "%m/%d/%Y"}
 _TIDYING = (  # so that a few patterns cover the usual punctuation
@@ -30,8 +31,8 @@ _TIDYING = (  # so that a few patterns cover the usual punctuation
     (r"^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)", r"\1/\2/\3"),
     (r"^(\w+/\w+/\d+)[T, ]+", r"\1 "),
     (r"(:\d\d\.\d{6})\d+", r"\1"),
-    (r" ?(Z|UTC|GMT)$", "+00"),
-    (r"(:\d\d(\.\d+)?) ?([+-]\d\d|[AaPp][Mm])", r"\1 \3"),
+    (r" ?(Z|UTC|GMT)$", ""),
+    (r"(:\d\d(\.\d+)?) ?([AaPp][Mm])", r"\1 \3"),
 )
 
 
@@ -67,6 +68,14 @@ def _parsed(spellings: pa.Array, patterns: list[str]) -> pa.Array:
     return ticks.combine_chunks().cast(pa.timestamp("us"))
 
 
+def _without_zones(spellings: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Local times and their offsets from UTC. Given a zone in its pattern, DuckDB takes 30 February for 1 March."""
+    local, sign, *parts = pc.extract_regex(spellings, _ZONED).flatten()
+    hours, minutes = (pc.utf8_lpad(part, 2, "0").cast(pa.int64()) for part in parts)
+    seconds = pc.multiply(pc.add(pc.multiply(hours, 60), minutes), pc.if_else(pc.equal(sign, "-"), -60, 60))
+    return pc.coalesce(local, spellings), seconds.fill_null(0).cast(pa.duration("s"))
+
+
 def fits_pattern(cells: pa.ChunkedArray, dates: str | None) -> bool:
     """Whether the cells are all in a stated pattern, which may be one such as %Y%m%d that looks like a number."""
     if dates is None or dates in _ORDERS or pc.min(pc.binary_length(cells)).as_py() < 6:
@@ -86,10 +95,12 @@ def read_dates(cells: pa.ChunkedArray, dates: str | None) -> pa.ChunkedArray:
     tidy = pc.if_else(pc.match_substring_regex(spellings, _WHOLE_YEAR), spellings, None)
     for pattern, replacement in _TIDYING:
         tidy = pc.replace_substring_regex(tidy, pattern, replacement)
+    tidy, offsets = _without_zones(tidy)
     orders = [_ORDERS[dates]] if dates in _ORDERS else list(_ORDERS.values())
     readings = [
         _parsed(tidy, [day + ending for ending in _ENDINGS for day in (*_CLEAR_DAYS, order)]) for order in orders
     ]
+    readings = [pc.subtract(reading, offsets) for reading in readings]
     if dates is not None and stated:
         own = _parsed(spellings, [dates])
         readings = [pc.coalesce(own, reading) for reading in readings]

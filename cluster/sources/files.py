@@ -122,14 +122,13 @@ def _natural(path: str) -> list[list[tuple[str, int, str]]]:
 
 
 def find_files(urls: Sequence[str | os.PathLike[str]]) -> tuple[tuple[str, ...], list[Found]]:
-    """The roots of some files, folders or globs, and their data files. A list of paths keeps its order."""
+    """The full names of some files, folders or globs, and their data files. A list of paths keeps its order."""
     roots, found = [], []
     for url in urls:
         filesystem, path = locate(url)
         with reaching(shown(os.fspath(url))):
-            root, files = _find(filesystem, path)
-        roots.append(_named(filesystem, root))
-        found += files
+            found += _find(filesystem, path)
+        roots.append(_named(filesystem, path))
     if len(formats := {each.is_parquet: each.file.name for each in found}) > 1:
         raise InputError(
             f"The data holds both Parquet ({formats[True]}) and CSV ({formats[False]}). "
@@ -138,9 +137,9 @@ def find_files(urls: Sequence[str | os.PathLike[str]]) -> tuple[tuple[str, ...],
     return tuple(dict.fromkeys(roots)), found
 
 
-def _find(filesystem: AbstractFileSystem, path: str) -> tuple[str, list[Found]]:
+def _find(filesystem: AbstractFileSystem, path: str) -> list[Found]:
     if filesystem.isfile(path):
-        return path, [_named_file(filesystem, path)]
+        return [_named_file(filesystem, path)]
     if has_magic(path) and not filesystem.isdir(path):
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
         listing = filesystem.glob(path, detail=True)
@@ -160,7 +159,7 @@ def _find(filesystem: AbstractFileSystem, path: str) -> tuple[str, list[Found]]:
             found.append(_found(filesystem, member, listing[member], root, is_parquet))
     if not found:
         raise InputError(f"There is no Parquet or CSV file at {_named(filesystem, path)}. Check the path.")
-    return root, found
+    return found
 
 
 def _missing(filesystem: AbstractFileSystem, path: str) -> str:

@@ -68,7 +68,7 @@ class _Opener:
     """What a task needs to open a partition. Being opaque, it is not taken apart by Dask."""
 
     def __init__(self, column: str | None, uses: Uses) -> None:
-        self.column, self.uses = column, replace(uses, like=uses.encoder)
+        self.column, self.uses = column, uses
 
     def __call__(self, partition: Any) -> Rows:
         return (

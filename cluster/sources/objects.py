@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -107,16 +108,23 @@ def _open_array(array: Any, uses: Uses) -> Rows:
 
 
 def _names_by_position(width: int, uses: Uses) -> Sequence[str] | None:
-    """What a model calls the columns of an unnamed array, unless it was trained on one too."""
-    if uses.like is None:
+    """What a model calls the columns of an unnamed array, or None if they keep their own names."""
+    if uses.like is None or (order := uses.encoder.order) == _own_names(width):
         return None
-    order = uses.encoder.order
-    if width != len(order):
-        raise InputError(
-            f"The array has {width} columns, but the model was trained on {len(order)}. "
-            "Give them in the order of training, or give a frame with named columns."
-        )
-    return None if not order or (order[0], order[-1]) == ("x0", f"x{width - 1}") else order
+    if width == len(order):
+        return order
+    summary = getattr(getattr(uses.like, "card", None), "data", None)
+    if summary and set(order) <= set(_own_names(width)) <= {*order, *summary.left_out, summary.target.name}:
+        return None  # as in training, with the target or dropped columns among them
+    raise InputError(
+        f"The array has {width} columns, but the model was trained on {len(order)}. "
+        "Give them in the order of training, or give a frame with named columns."
+    )
+
+
+@lru_cache(16)
+def _own_names(width: int) -> tuple[str, ...]:
+    return tuple(matrix_names(width))
 
 
 def _open_frame(frame: Any, uses: Uses) -> Rows:
