@@ -22,6 +22,8 @@ from silvics.ensembles.site import Piece
 from silvics.ensembles.staged import Stages, StageTallies, ensemble_of
 from silvics.ensembles.uncertainty import Influence, Scatter
 
+_CLOSE_UPS = 3  # the most passes that look into crowded scores
+
 
 @record
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,10 @@ def _tallied(targets: Sequence[Target], rows: Predicted) -> list[Any]:
     return [*tallies, np.array(unseen) * [target.classes is not None for target in targets]]
 
 
+def _close_ups(tallies: Sequence[Tally], rows: Predicted) -> list[Any]:
+    return list(map(Tally.close_up, tallies, rows.truths, rows.predictions))
+
+
 def _first_pass(passes: Passes, rows: int) -> tuple[list[Tally], list[Evaluation]]:
     targets = [model.target for model in passes.labelled.models]
     *tallies, unseen = passes.sum(partial(_tallied, targets))
@@ -140,6 +146,9 @@ def _first_pass(passes: Passes, rows: int) -> tuple[list[Tally], list[Evaluation
             raise InputError(f"No row has both a value of {target.name!r} and a weight. Give labelled data.")
         if strange == tally.rows:
             raise InputError(f"The model knows none of the labels in {target.name!r}. Spell them as in training.")
+    for _ in range(_CLOSE_UPS):
+        if any(tally.crowded for tally in tallies):
+            tallies = list(map(Tally.refined, tallies, passes.sum(partial(_close_ups, tallies))))
     found = zip(tallies, unseen.tolist())
     return tallies, [Evaluation(tally.rows, rows - tally.rows, strange, tally.metrics()) for tally, strange in found]
 

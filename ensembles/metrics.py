@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -28,6 +28,8 @@ _OF_LOSS = {
 }
 NAMES = tuple(dict.fromkeys(["loss", *CLASSIFICATION, *REGRESSION, *_OF_LOSS.values()]))
 _LEAST_PROBABILITY = 2.0**-52
+
+Spreads = dict[tuple[int, bool] | str, Spread]
 
 
 def higher_is_better(name: str) -> bool:
@@ -125,10 +127,10 @@ def confusion_cells(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return np.where(y < 0, classes, y).astype(np.int64) * classes + probabilities.argmax(axis=1)
 
 
-def _sides(scores: np.ndarray, hits: np.ndarray, weights: np.ndarray | None, limit: int) -> dict[bool, Spread]:
-    keys = score_keys(scores)
-    rows = {True: np.flatnonzero(hits), False: np.flatnonzero(~hits)}
-    return {hit: Spread.of(keys[at], None if weights is None else weights[at], limit) for hit, at in rows.items()}
+def _sides(label: int, y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None, limit: int) -> Spreads:
+    """Where one class's scores lie: on its own rows, and on the others."""
+    keys, rows = score_keys(scores), {(label, hit): np.flatnonzero((y == label) == hit) for hit in (True, False)}
+    return {side: Spread.of(keys[at], None if weights is None else weights[at], limit) for side, at in rows.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +145,8 @@ class Tally:
     judged: tuple[int, ...]
     rows: int
     sums: dict[str, np.ndarray]
-    spreads: dict[tuple[int, bool] | str, Spread]
+    spreads: Spreads
+    finer: dict[int, Ranking] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -163,7 +166,7 @@ class Tally:
         classes = 0 if target.classes is None else len(target.classes)
         judged = (target.positive,) if classes == 2 else tuple(range(classes))
         sums = {"weight": exact_sum(np.array([len(y)]) if weights is None else weights)}
-        spreads: dict[tuple[int, bool] | str, Spread] = {}
+        spreads: Spreads = {}
         own = set(wanted.values())
         with np.errstate(all="ignore"):  # a sum that is not finite leaves its metric out
             for name in own & TERMS.keys():
@@ -175,8 +178,7 @@ class Tally:
             spreads["confusion"] = Spread.of(confusion_cells(y, predictions), weights, classes * (classes + 1))
         for label in judged if own.intersection(RANKED) else ():
             limit = min(max(2**19 // (classes * among), 2**9), 2**16)
-            sides = _sides(predictions[:, label], y == label, weights, limit)
-            spreads |= {(label, hit): spread for hit, spread in sides.items()}
+            spreads |= _sides(label, y, predictions[:, label], weights, limit)
         return Tally(wanted, classes, judged, len(y), sums, spreads)
 
     @staticmethod
@@ -225,8 +227,30 @@ class Tally:
     @cached_property
     def rankings(self) -> dict[int, Ranking]:
         """For each judged class that has rows on both sides."""
-        every = {label: Ranking.of(self.spreads[label, True], self.spreads[label, False]) for label in self.judged}
-        return {label: ranking for label, ranking in every.items() if ranking.defined}
+        every = {label: self._ranking(label) for label in self.judged}
+        return {label: ranking for label, ranking in every.items() if ranking.defined} | self.finer
+
+    @cached_property
+    def crowded(self) -> dict[int, Ranking]:
+        """The rankings that a bounded grid leaves in doubt: most scores in a sliver, and many others far from it."""
+        rankings = self.rankings if self.names.keys() & RANKED else {}
+        return {label: ranking for label, ranking in rankings.items() if ranking.crowded.any()}
+
+    def close_up(self, truth: Truth, predictions: np.ndarray) -> "Tally":
+        """Of those among some of this tally's rows that lie in crowded cells. Their sum is for `refined`."""
+        spreads: Spreads = {}
+        for label, ranking in self.crowded.items():
+            scores, limit = predictions[:, label], self.spreads[label, True].limit
+            rows = np.flatnonzero(ranking.crowded[ranking.cells(scores)] & (truth.weights > 0))
+            spreads |= _sides(label, truth.y[rows], scores[rows], truth.weights[rows], limit)
+        return Tally({}, self.classes, tuple(self.crowded), 0, {}, spreads)
+
+    def refined(self, close_up: "Tally") -> "Tally":
+        finer = {label: ranking.refined(close_up._ranking(label)) for label, ranking in self.crowded.items()}
+        return replace(self, finer=self.finer | finer)
+
+    def _ranking(self, label: int) -> Ranking:
+        return Ranking.of(self.spreads[label, True], self.spreads[label, False])
 
     @cached_property
     def confusion(self) -> np.ndarray:

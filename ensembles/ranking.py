@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from silvics.ensembles.exact import exact_sum, rounded
 
 _DIGIT_BITS = 30  # leaves an int64 room for 2**33 rows in one cell
+_TOLERANCE = 1e-4
 _HALF = int(np.float64(0.5).view(np.int64))
 
 
@@ -116,10 +118,13 @@ def score_keys(scores: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """The weight of a class's `positives` and `negatives` in each cell of scores, from the highest score down."""
+    """The weight of a class's `positives` and `negatives` in each cell of scores, from the highest score down.
+
+    `keys` holds the lowest of each cell. If it is `coarse`, a cell may hold scores that differ.
+    """
 
     keys: np.ndarray
-    shift: int
+    coarse: bool
     positives: np.ndarray
     negatives: np.ndarray
 
@@ -131,7 +136,7 @@ class Ranking:
         keys = keys[_firsts(keys)]
         hits, misses = (np.bincount(np.searchsorted(keys, cells), weights, len(keys)) for cells, weights in sides)
         held = np.flatnonzero(hits + misses)[::-1]
-        return Ranking(keys[held], shift, hits[held], misses[held])
+        return Ranking(keys[held] << shift, shift > 0, hits[held], misses[held])
 
     @property
     def defined(self) -> bool:
@@ -139,13 +144,26 @@ class Ranking:
 
     def cells(self, scores: np.ndarray) -> np.ndarray:
         """The cell of each score."""
-        return np.searchsorted(-self.keys[:-1], -(score_keys(scores) >> self.shift))
+        return np.searchsorted(-self.keys[:-1], -score_keys(scores))
 
     def thresholds(self) -> np.ndarray:
         """The lowest score of each cell."""
-        keys = self.keys << self.shift
-        nearer = np.minimum(keys, 2 * _HALF - keys).view(np.float64)
-        return np.where(keys > _HALF, 1 - nearer, nearer)
+        nearer = np.minimum(self.keys, 2 * _HALF - self.keys).view(np.float64)
+        return np.where(self.keys > _HALF, 1 - nearer, nearer)
+
+    @cached_property
+    def crowded(self) -> np.ndarray:
+        """Marks cells to look into, if the order within cells could move AUC by more than the tolerance."""
+        hits, misses = self.positives / total(self.positives), self.negatives / total(self.negatives)
+        doubtful = self.coarse and total(hits * misses) / 2 > _TOLERANCE
+        return (hits + misses > 2 * _TOLERANCE) & doubtful  # the other cells can move it by half the tolerance
+
+    def refined(self, finer: "Ranking") -> "Ranking":
+        """With the ranking of the crowded cells' rows alone in place of those cells."""
+        pairs = (self.keys, finer.keys), (self.positives, finer.positives), (self.negatives, finer.negatives)
+        keys, hits, misses = (np.concatenate([own[~self.crowded], new]) for own, new in pairs)
+        order = np.argsort(-keys, kind="stable")
+        return Ranking(keys[order], finer.coarse, hits[order], misses[order])
 
     def auc(self) -> float:
         """The chance that a positive outscores a negative, with half for two in one cell."""
