@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.selection import batches_of, joined, mark, pieces_of
+from silvics.cluster.portions import positioned
+from silvics.cluster.selection import joined, mark, pieces_of
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.values import Kind, canonical, key_hashes, numbers, usable_kind
 from silvics.ensembles.exact import stream, uniforms
@@ -37,7 +38,7 @@ def _between(column: str, after: float, through: float, batch: Batch) -> np.ndar
     return (times > after) & (times <= through)
 
 
-def labelled(batch: Batch, target: str) -> np.ndarray:
+def _labelled(batch: Batch, target: str) -> np.ndarray:
     return canonical(batch.column(target)).is_valid().to_numpy(zero_copy_only=False)
 
 
@@ -48,9 +49,9 @@ def latest(source: Source, column: str, target: str, compute: Compute) -> float:
 
 def _latest(columns: tuple[str, str], piece: Piece) -> float:
     last = -math.inf
-    for batch in batches_of(piece, columns):
+    for _, batch in positioned(piece, columns):
         times = numbers(batch.column(columns[0]))
-        last = max(last, float(times.max(initial=-np.inf, where=np.isfinite(times) & labelled(batch, columns[1]))))
+        last = max(last, float(times.max(initial=-np.inf, where=np.isfinite(times) & _labelled(batch, columns[1]))))
     return last
 
 
@@ -79,7 +80,7 @@ def _label_counts(shared: tuple[str, int], piece: Piece) -> Counter[int]:
     """Rows by the hash of their label. Counting stops once there are too many labels to be classes."""
     target, most = shared
     counts: Counter[int] = Counter()
-    for batch in batches_of(piece, [target]):
+    for _, batch in positioned(piece, [target]):
         labels, rows = np.unique(key_hashes(batch.column(target)), return_counts=True)
         counts.update(dict(zip(labels[: most + 2].tolist(), rows.tolist())))
         if len(counts) > most + 1:
@@ -88,7 +89,7 @@ def _label_counts(shared: tuple[str, int], piece: Piece) -> Counter[int]:
 
 
 def _drawn(ranks: np.ndarray, share: float, draws: int) -> np.ndarray:
-    """Whether each rank is the one drawn from its run. Run k holds the ranks whose product with the share floors to k."""
+    """Whether each rank is the one drawn from its run. A rank's run is its product with the share, rounded down."""
     parts = 10**6  # whole millionths keep the runs' bounds exact
     taken = max(1, round(share * parts))
     runs = ranks * taken // parts
@@ -104,7 +105,7 @@ def _drawn_plainly(shared: tuple[float, int], piece: Piece) -> pa.BooleanArray:
 def _drawn_by_class(shared: tuple[str, float, int, dict[int, Counter[int]], Counter[int]], piece: Piece) -> pa.Array:
     target, share, seed, before, totals = shared
     met, masks = before[piece.start].copy(), []
-    for batch in batches_of(piece, [target]):
+    for _, batch in positioned(piece, [target]):
         hashes, held = key_hashes(batch.column(target)), np.zeros(len(batch), bool)
         order = np.argsort(hashes, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(hashes[order])) + 1):

@@ -1,14 +1,14 @@
 """Choosing rows by their values, in one parallel pass over the columns that decide it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.pieces import split
+from silvics.cluster.portions import portions, positioned
 from silvics.cluster.subset import subset
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.expressions import columns_of, evaluate
@@ -21,11 +21,7 @@ _SEES_NULLS = re.compile(r"\b(is_missing|coalesce)\s*\(")
 
 
 def pieces_of(source: Source, compute: Compute) -> list[Piece]:
-    return split(source, _PIECE_ROWS, compute.slots)
-
-
-def batches_of(piece: Piece, columns: Sequence[str]) -> Iterator[Batch]:
-    return piece.source.batches(list(dict.fromkeys(columns)))
+    return portions(source, min(source.rows // compute.slots + 1, _PIECE_ROWS))
 
 
 def require(source: Source, columns: Sequence[str], user: str) -> None:
@@ -48,7 +44,7 @@ def mark(source: Source, columns: Sequence[str], test: Callable[[Batch], np.ndar
 
 def _marked(shared: tuple[Sequence[str], Callable[[Batch], np.ndarray]], piece: Piece) -> pa.BooleanArray:
     columns, test = shared
-    return joined([pa.array(test(batch)) for batch in batches_of(piece, columns)])
+    return joined([pa.array(test(batch)) for _, batch in positioned(piece, columns)])
 
 
 def filtered(source: Source, conditions: Sequence[str], compute: Compute) -> Source:

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from silvics.cluster.sources.base import Rows
 from silvics.ensembles.data import Batch, Source
 
 _BLOCK = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Subset:
+class Subset(Rows):
     """The rows of `base` where `mask` is true. The mask takes one bit a row, and has no nulls."""
 
     base: Source
@@ -35,6 +36,11 @@ class Subset:
         for start in range(0, len(self.mask), _BLOCK):
             digest.update(np.packbits(self._bits(start, _BLOCK)))
         return digest.hexdigest()
+
+    @cached_property
+    def cuts(self) -> Sequence[int]:
+        ranks = {self._rank(cut) for cut in self.base.cuts} if isinstance(self.base, Rows) else set()
+        return sorted(ranks - {self.rows})
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         if not self.rows:
@@ -65,6 +71,11 @@ class Subset:
 
     def _bits(self, start: int, count: int) -> np.ndarray:
         return self.mask.slice(start, count).to_numpy(zero_copy_only=False)
+
+    def _rank(self, position: int) -> int:
+        """How many rows are chosen before a position in the base."""
+        block, rest = divmod(position, _BLOCK)
+        return int(self._before[block]) + self.mask.slice(block * _BLOCK, rest).true_count
 
     def _position(self, row: int) -> int:
         """Where a row of the subset lies in the base."""

@@ -7,6 +7,7 @@ from typing import Any
 from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
+from silvics.cluster.sources.base import Rows
 from silvics.cluster.subset import base_of
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
@@ -30,7 +31,9 @@ def train(
     if watcher:
         watcher("evaluating", 0, 1)
     splits = {"train": source} if valid is None else {"train": source, "valid": valid}
-    return measured(model, {name: evaluate(model, rows, compute, detail=False).metrics for name, rows in splits.items()})
+    return measured(
+        model, {name: evaluate(model, rows, compute, detail=False).metrics for name, rows in splits.items()}
+    )
 
 
 def measured(model: Model, metrics: Mapping[str, dict[str, float]], *notes: str) -> Model:
@@ -41,8 +44,8 @@ def measured(model: Model, metrics: Mapping[str, dict[str, float]], *notes: str)
 
 def files_of(source: Source) -> list[dict[str, Any]]:
     """The path, size and modification mark of each file that the rows come from."""
-    files = getattr(base_of(source), "files", ())
-    return [{"path": file.path, "size": file.size, "mark": file.mark} for file in files]
+    files = base.files if isinstance(base := base_of(source), Rows) else ()
+    return [{"path": file.name, "size": file.size, "mark": file.mark} for file in files]
 
 
 def publish(

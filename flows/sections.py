@@ -1,0 +1,270 @@
+"""The sections of a job file, each checked by itself. The validation context is the file's folder."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from silvics.cluster.sources.reading import Reading
+from silvics.ensembles import metrics
+from silvics.ensembles.encoding.expressions import columns_of
+from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.settings import Settings, settings_for
+from silvics.flows.dates import ANY_DATE, dated, span
+from silvics.flows.secrecy import without_login
+from silvics.store.names import Reference, check_name
+
+
+def _from(folder: str, path: str) -> str:
+    """A URL as it is, and a path from this folder."""
+    if not path.strip():
+        raise InputError("It is empty. Give a path or a URL.")
+    return path if "://" in without_login(path) else os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def _resolved(path: str, info: ValidationInfo) -> str:
+    return _from(str(info.context), path)
+
+
+def _template(path: str, info: ValidationInfo) -> str:
+    template = _from(re.sub("[{}]", r"\g<0>\g<0>", str(info.context)), path)
+    dated(template, ANY_DATE)
+    return template
+
+
+def _condition(text: str) -> str:
+    columns_of(dated(text, ANY_DATE))
+    return text
+
+
+def _metric(name: str) -> str:
+    if name not in metrics.NAMES:
+        raise InputError(f"There is no metric {name!r}.{suggestion(name, metrics.NAMES) or ' Use one such as auc.'}")
+    return name
+
+
+def _length(value: Any) -> Any:
+    if isinstance(value, str):
+        span(value)
+    elif isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
+        raise InputError("It is neither a span such as '14d' nor a number of zero or more. Give one of those.")
+    return value
+
+
+def _reference(text: str) -> str:
+    Reference.parse(text)
+    return text
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        near = suggestion(name, available_timezones()) or " Use a name such as 'Europe/Paris'."
+        raise InputError(f"There is no time zone {name!r}.{near}") from None
+    return name
+
+
+def _cron(text: str) -> str:
+    from prefect.schedules import Cron
+
+    try:
+        Cron(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a cron expression. For 02:00 each night, write '0 2 * * *'.") from None
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Template = Annotated[str, AfterValidator(_template)]
+Filter = Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(_listed)]
+Length = Annotated[str | float, BeforeValidator(_length)]
+Metric = Annotated[str, AfterValidator(_metric)]
+Stored = Annotated[str, AfterValidator(_reference)]
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise InputError(f"There is no key {key!r}.{cls._advice(key)}")
+        return given
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        return suggestion(key, cls.model_fields) or f" The keys are {', '.join(cls.model_fields)}."
+
+
+class Csv(Section):
+    """The options of `Reading`."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    skip_rows: int | None = None
+    missing: Names | None = None
+    dates: str | None = None
+    absent_as_null: bool = False
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**self.model_dump(include=set(Csv.model_fields)))
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        self.reading  # noqa: B018  # it checks the values
+        return self
+
+
+class Input(Csv):
+    """Where rows come from. All of `filter`'s conditions must hold."""
+
+    path: Template
+    filter: Filter = []
+
+
+class Data(Input):
+    target: str
+    task: Literal["classification", "regression"] | None = None
+    features: Names | None = None
+    drop: Names = []
+    categorical: Names = []
+    weight: str | None = None
+    offset: str | None = None
+    positive: str | bool | int | float | None = None
+    derived: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _parses(self) -> Self:
+        for expression in self.derived.values():
+            columns_of(expression)
+        return self
+
+
+_HOLDOUT_KEYS = {
+    "random": ((), ("share", "seed")),
+    "key": (("column",), ("share", "seed")),
+    "time": (("column", "last"), ("gap", "refit")),
+    "data": (("path",), ("filter",)),
+}
+"""For each rule, the keys that it needs and those that it may have."""
+
+
+class Holdout(Section):
+    by: Literal["random", "key", "time", "data"] = "random"
+    column: str = ""
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    seed: int = 0
+    last: Length = 0.0
+    gap: Length = 0.0
+    refit: bool = False
+    path: Template = ""
+    filter: Filter = []
+
+    @model_validator(mode="after")
+    def _fits_rule(self) -> Self:
+        needed, optional = _HOLDOUT_KEYS[self.by]
+        for key in sorted(self.model_fields_set - {"by", *needed, *optional}):
+            rules = " or ".join(f'"{by}"' for by, keys in _HOLDOUT_KEYS.items() if key in keys[0] + keys[1])
+            raise InputError(f'{key!r} does not apply to by = "{self.by}". Remove it, or set by = {rules}.')
+        for key in needed:
+            if not getattr(self, key):
+                raise InputError(f'by = "{self.by}" needs {key!r}. Add it.')
+        return self
+
+
+class Learner(Section):
+    """One model to train. `start_from` is a stored boosted model to add rounds to."""
+
+    kind: str = "boosting"
+    params: dict[str, Any] = {}
+    start_from: Stored | None = None
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        return suggestion(key, cls.model_fields) or f" Put parameters under params, as in params.{key} = ..."
+
+    @property
+    def settings(self) -> Settings:
+        return settings_for(self.kind, self.params)
+
+    @model_validator(mode="after")
+    def _known_params(self) -> Self:
+        self.settings  # noqa: B018  # it checks them
+        return self
+
+
+class Cluster(Section):
+    """A `scheduler` to join, or `workers` to start: by default one, and with 0 the job runs in its own process."""
+
+    scheduler: Annotated[str, AfterValidator(without_login)] | None = None
+    workers: Annotated[int, Field(ge=0)] | None = None
+    threads: Annotated[int, Field(ge=1)] | None = None
+    memory_limit: str | None = None
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.scheduler and (self.workers is not None or self.memory_limit):
+            raise InputError("An existing cluster has its own workers and memory limits. Name the scheduler alone.")
+        return self
+
+
+class Storage(Section):
+    url: Annotated[str, AfterValidator(_resolved)]
+
+
+class Gate(Section):
+    """`margin` and `gap_tolerance` are in the metric's points, or for a loss a share of its value."""
+
+    alias: Annotated[str, AfterValidator(lambda alias: check_name(alias, "an alias"))] = "production"
+    metric: Metric = "loss"
+    accept: Literal["better", "no-worse"] = "better"
+    confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    margin: Amount = 0.02
+    gap_tolerance: Amount | None = None
+    min_rows: Annotated[int, Field(ge=2)] = 30
+    new_columns: Names = []
+    floors: dict[Metric, float] = {}
+
+
+class Checks(Section):
+    enabled: bool = True
+    ignore: Names = []
+    min_row_ratio: Amount = 0.5
+    max_null_rise: Annotated[float, Field(ge=0, le=1)] = 0.5
+    max_label_ratio: Annotated[float, Field(ge=1)] = 2.5
+    max_target_shift: Amount = 1.0
+    min_scored_rows: Annotated[int, Field(ge=0)] = 1
+
+
+class Scoring(Input):
+    output: Template
+    model: Stored | None = None
+    keep: Names = []
+    overwrite: bool = True
+
+
+class Schedule(Section):
+    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
+    retries: Annotated[int, Field(ge=0, le=20)] = 2
+    retry_delay: Length = "15s"

@@ -1,0 +1,62 @@
+"""A run's outcome as a short table, with the commands to try next."""
+
+import os
+import shlex
+from typing import Any
+
+from silvics.flows.outcome import Outcome, Result
+from silvics.reports.text import cell, counted, paragraphs, safe, table, warnings_text
+from silvics.store import Store
+
+_SHOWN = ("auc", "log_loss", "accuracy", "rmse", "mae", "r2")
+
+
+def rows_of(outcome: Outcome) -> list[dict[str, Any]]:
+    return [_row(result) for result in outcome.models]
+
+
+def _row(result: Result) -> dict[str, Any]:
+    version = result.version
+    train, test = (version.metrics.get(split, {}) for split in ("train", "test"))
+    row: dict[str, Any] = {"model": str(version), "kind": version.learner}
+    for place, name in enumerate(name for name in _SHOWN if name in test):
+        if place:
+            row[name] = test[name]
+        else:
+            interval = " to ".join(map(cell, version.tags["test"]["intervals"].get(name, ())))
+            row |= {f"train {name}": train.get(name), f"test {name}": test[name], "95% interval": interval}
+    return row | {"outcome": result.decision.outcome}
+
+
+def render(outcome: Outcome) -> str:
+    rows = rows_of(outcome)
+    header = [*dict.fromkeys(name for row in rows for name in row if name != "outcome"), "outcome"]
+    reasons = [f"{result.version}: {result.decision.reason}" for result in outcome.models if result.decision.reason]
+    if scored := outcome.scoring:
+        reasons.append(
+            f"Scored {counted(scored['rows'], 'row')} with {scored['version']} into {_near(scored['output'])}"
+        )
+    return paragraphs(
+        table(header, [[row.get(name) for name in header] for row in rows]),
+        "\n".join(map(safe, reasons)),
+        warnings_text(outcome.warnings),
+        _next_commands(outcome),
+    )
+
+
+def _near(path: str) -> str:
+    """A path from the working folder, if it lies inside it."""
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _next_commands(outcome: Outcome) -> str:
+    if not outcome.models or outcome.data is None:
+        return ""
+    versions = [str(result.version) for result in outcome.models]
+    model = outcome.scoring["version"] if outcome.scoring else versions[-1]
+    commands = [["models", "list"], ["models", "show", model]]
+    if len(versions) > 1:
+        commands.append(["models", "compare", *versions])
+    commands.append(["score", model, _near(outcome.data), "--output", "my-scores"])
+    store = [] if outcome.store == Store().url else ["--store", _near(outcome.store)]
+    return "\n".join(["Next:", *(f"  {safe(shlex.join(['silvics', *words, *store]))}" for words in commands)])
