@@ -96,7 +96,7 @@ class Model:
         return open_source(data, reading=reading or _PLAINLY, like=self.plain, client=client, verbatim=names)
 
     def batches(self, data: Any, reading: Reading | None = None) -> Iterator[Batch]:
-        source = self.source(data, reading)
+        source = open_source(data, reading=reading or _PLAINLY, like=self.plain, columns=self.plain.inputs)
         self.plain.check(source.schema)
         return source.batches(self.plain.inputs)
 

@@ -1,4 +1,4 @@
-"""Where a store's bytes live. All that the store promises rests on the four calls of `Backend`."""
+"""Where a store's bytes live. All that the store promises rests on the calls of `Backend`."""
 
 import os
 import shutil
@@ -17,6 +17,9 @@ class Backend(Protocol):
     """Paths are relative and use slashes. A call sees every call that finished before it. Faults are `StoreError`s."""
 
     url: str
+
+    def check_writable(self) -> None:
+        """Raise if `create` could not keep its promise."""
 
     def create(self, path: str, data: bytes) -> None:
         """Write a file durably, whole or not at all, and raise if it exists. After an error it may still be there."""
@@ -62,6 +65,12 @@ class Disk:
     def __init__(self, root: str) -> None:
         self._root = Path(root).expanduser().absolute()
         self.url = str(self._root)
+
+    def check_writable(self) -> None:
+        with _faults(self.url):
+            nearest = next(folder for folder in (self._root, *self._root.parents) if folder.exists())
+            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+                raise PermissionError(f"{nearest} is not a folder that can be written to")
 
     def create(self, path: str, data: bytes) -> None:
         final = self._root / path
@@ -111,7 +120,7 @@ class S3:
         with _faults(self.url, *self._errors):
             self._files.pipe_file(f"{self._root}/{path}", data, mode="create")
 
-    def _probe(self) -> None:
+    def check_writable(self) -> None:
         """Some servers accept `If-None-Match` and ignore it, and there two writers would both win."""
         for _ in range(2):
             mark = uuid.uuid4().bytes
@@ -129,7 +138,7 @@ class S3:
 
     def create(self, path: str, data: bytes) -> None:
         if not self._probed:
-            self._probe()
+            self.check_writable()
         self._put(path, data)
 
     def _read(self, path: str) -> bytes | None:

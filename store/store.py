@@ -52,6 +52,11 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({self.url!r})"
 
+    def check_writable(self, name: str) -> None:
+        """Refuse now, and not after a long fit, a name or a store that could not take a version."""
+        self.catalog(name)
+        self._backend.check_writable()
+
     def names(self) -> list[str]:
         listed = sorted(filter(is_name, self._backend.names("")))
         return [name for name in listed if Log(self._backend, name).exists()]

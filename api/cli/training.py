@@ -100,7 +100,7 @@ def train(options: Namespace) -> Result:
 
     store, recipe = Store(options.store), recipe_of(options)
     name = name_from(options.target) if options.name is None else options.name
-    store.catalog(name)  # a bad name or an unreadable store should not cost a whole fit
+    store.check_writable(name)
     if options.start_from:
         recipe = replace(recipe, start_from=store.load(options.start_from))
     with working(options) as (compute, watcher):

@@ -92,8 +92,6 @@ class Estimator(BaseEstimator):
         X, y, weights, offset = (*eval_set, None, None)[:4]
         if weights is not None and recipe.weight is None:
             raise InputError("eval_set has weights and the training rows have none. Pass sample_weight too.")
-        if weights is None and recipe.weight:
-            weights = np.ones(len(y))
         X = X if named and inputs.column_names(X) else inputs.by_position(X, self)
         return open_source(X, beside=self._beside(recipe, y, weights, offset), **uses)
 
@@ -155,11 +153,10 @@ class Estimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the gain of all splits."""
-        check_is_fitted(self)
-        plain = self.model_.plain
+        trees, plain = self._trees, self.model_.plain
         gains = dict.fromkeys(getattr(self, "feature_names_in_", matrix_names(self.n_features_in_)), 0.0)
-        for feature, gain in zip(plain.encoder.features, self._trees.gains):
-            gains[feature.column] += gain
+        for feature, gain in zip(plain.encoder.features, trees.gains):
+            gains[plain.encoder.columns[feature.column].name] += gain
         return np.array(list(gains.values())) / (sum(gains.values()) or 1.0)
 
 
