@@ -45,7 +45,7 @@ class DataSummary:
 @record
 @dataclass(frozen=True, eq=False)
 class Card:
-    """`params` are the settings as resolved. `metrics` is by split, and `curves` holds a value a round by name."""
+    """`params` are the settings as resolved. `metrics` is by split, and `curves` has what early stopping saw."""
 
     learner: str
     params: dict[str, Any]

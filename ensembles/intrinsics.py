@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -48,3 +48,75 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     return types.void(array, types.uint64), _emitter(emit)
+
+
+@intrinsic
+def as_float32(_: Any, bits: Any) -> Any:
+    return types.float32(types.int32), _emitter(lambda builder, bits: builder.bitcast(bits, ir.FloatType()))
+
+
+_CELL = ir.VectorType(I64, 2)
+
+
+class _CellType(types.Type):
+    """A histogram cell in a register: two int64 that one instruction adds."""
+
+
+_cell = _CellType("silvics.cell")
+register_model(_CellType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _CELL))
+
+
+@intrinsic
+def widened(_: Any, pairs: Any, row: Any, count_bits: Any) -> Any:
+    """Pair number `row` of some int32 pairs as a cell. Its second half moves up by `count_bits`, and counts 1 there."""
+
+    def emit(builder: Any, data: Any, row: Any, bits: Any) -> Any:
+        pair = builder.load(builder.gep(builder.bitcast(data, ir.VectorType(I32, 2).as_pointer()), [row]), align=4)
+        one = builder.zext(builder.icmp_unsigned("!=", bits, I64(0)), I64)
+        shifted = builder.shl(builder.sext(pair, _CELL), builder.insert_element(_CELL([0, 0]), bits, I32(1)))
+        return builder.or_(shifted, builder.insert_element(_CELL([0, 0]), one, I32(1)))
+
+    return _cell(pairs, types.uint64, types.int64), _emitter(emit)
+
+
+@intrinsic
+def add_cell(_: Any, cells: Any, first: Any, offset: Any, cell: Any) -> Any:
+    """Add to cell number `first + offset` of an int64 array of cells."""
+
+    def emit(builder: Any, data: Any, first: Any, offset: Any, cell: Any) -> None:
+        address = builder.gep(builder.gep(builder.bitcast(data, _CELL.as_pointer()), [first]), [offset])
+        builder.store(builder.add(builder.load(address, align=8), cell), address, align=8)
+
+    return types.void(cells, types.uint64, types.uint64, _cell), _emitter(emit)
+
+
+@intrinsic
+def atomic_load(_: Any, words: Any, index: Any) -> Any:
+    def emit(builder: Any, data: Any, at: Any) -> Any:
+        return builder.load_atomic(builder.gep(data, [at]), "acquire", 8, typ=I64)
+
+    return types.int64(words, types.int64), _emitter(emit)
+
+
+@intrinsic
+def atomic_add(_: Any, words: Any, index: Any, amount: Any) -> Any:
+    def emit(builder: Any, data: Any, at: Any, amount: Any) -> Any:
+        return builder.atomic_rmw("add", builder.gep(data, [at]), amount, "seq_cst")
+
+    return types.int64(words, types.int64, types.int64), _emitter(emit)
+
+
+@intrinsic
+def atomic_swap_if(_: Any, words: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Store `value` if the word is still `expected`, and say whether it was."""
+
+    def emit(builder: Any, data: Any, at: Any, expected: Any, value: Any) -> Any:
+        return builder.extract_value(builder.cmpxchg(builder.gep(data, [at]), expected, value, "seq_cst"), 1)
+
+    return types.boolean(words, types.int64, types.int64, types.int64), _emitter(emit)
+
+
+@intrinsic
+def yield_core(_: Any) -> Any:
+    """Let another thread run on this core, if one is waiting."""
+    return types.int32(), _emitter(lambda builder: _call(builder, "sched_yield", I32))

@@ -77,16 +77,18 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Any = None, *, inner: bool = False, allocates: bool = False) -> Any:
+def kernel(function: Any = None, *, inner: bool = False, inline: bool = False, allocates: bool = False) -> Any:
     """Compile a serial loop that runs without the interpreter's lock, and without `fastmath`, which varies by CPU.
 
     An `inner` kernel is only called from other kernels, so it needs no Python wrapper and compiles sooner.
+    An `inline` one is an inner kernel that is called too often to pay for passing its arrays.
     Unless a kernel `allocates`, it takes all its arrays from the caller and pays for no reference counts.
     """
     if function is None:
-        return partial(kernel, inner=inner, allocates=allocates)
+        return partial(kernel, inner=inner, inline=inline, allocates=allocates)
+    inner = inner or inline
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": inner}
-    compiled = njit(function, _nrt=allocates, **options)
+    compiled = njit(function, _nrt=allocates, forceinline=inline, **options)
     if not inner:
         compiled._cache = _Cache(function)
     return compiled

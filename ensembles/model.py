@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from silvics.ensembles.card import Card
 from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding.encoder import Encoder
-from silvics.ensembles.encoding.target import Target
+from silvics.ensembles.encoding.encoder import Encoder, require_column
+from silvics.ensembles.encoding.target import Target, require_numbers
 from silvics.ensembles.records import digest, record
 
 
@@ -43,16 +43,26 @@ class Model:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns that scoring reads."""
-        return tuple(dict.fromkeys([*self.encoder.inputs, *filter(None, [self.target.offset])]))
+        return tuple(dict.fromkeys([*self.encoder.inputs, *self._raw_offset]))
+
+    @property
+    def _raw_offset(self) -> list[str]:
+        return [name for name in [self.target.offset] if name is not None and name not in self.encoder.derived]
 
     def check(self, schema: pa.Schema, *, labelled: bool = False) -> None:
         """Refuse data that lacks a column or holds the wrong kind of value in one."""
         self.encoder.check(schema)
-        self.target.check(schema, labelled=labelled)
+        for name in self._raw_offset:
+            require_numbers(require_column(schema, name, "It is the model's offset, so add it to the data."), "offset")
+        if labelled:
+            self.target.check(schema)
+
+    def offsets(self, batch: Batch) -> np.ndarray | None:
+        return None if self.target.offset is None else self.target.offsets(self.encoder.extended(batch))
 
     def predict(self, batch: Batch, threads: int = 1) -> np.ndarray:
         """Probabilities shaped (rows, classes), or values shaped (rows,)."""
-        return self.predictor.predict(self.encoder, batch, self.target.offsets(batch), threads)
+        return self.predictor.predict(self.encoder, batch, self.offsets(batch), threads)
 
     def labels(self, predictions: np.ndarray) -> pa.Array:
         """The likeliest class of each row, or its value."""

@@ -90,8 +90,13 @@ class Bagging(Tree):
 
     kind = "bagging"
     n_estimators: Members = _field(100, "The number of trees.")
+    min_samples_leaf: Count | None = _field(  # type: ignore[assignment]
+        None, "The fewest training rows in a leaf. None is 1, and more on tables above a million rows."
+    )
     bootstrap: bool = _field(True, "Draw rows with replacement.")
-    max_samples: Count | Share | None = _field(None, "Rows drawn for each tree: a count or a share. None draws n of n.")
+    max_samples: Count | Share | None = _field(
+        None, "Rows drawn for each tree: a count or a share. None is n of n, up to a million."
+    )
     max_features_per_tree: Features = _field(
         1.0, "Features that each tree may use: a count, a share, `sqrt` or `log2`."
     )
@@ -160,9 +165,13 @@ class Boosting(TreeSettings):
         "Stop when held-back rows stop improving. None does so given `valid`, or when `n_estimators` is not given.",
     )
     scoring: str = _field("loss", "The metric that early stopping watches.")
-    validation_fraction: float = _field(0.15, "The share of rows held back for stopping, without `valid`.", gt=0, lt=1)
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = _field(
+        None, "The share of rows held back for stopping, without `valid`. None is 15%, and at most 100,000 rows."
+    )
     n_iter_no_change: Count | None = _field(None, "Rounds without improvement before stopping.")
-    refit: bool = _field(True, "After stopping on held-back rows, train again on all rows.")
+    refit: bool | None = _field(
+        None, "After stopping, train again with the held-back rows. None does if they are over 10% or the latest."
+    )
 
 
 class Linear(Settings):
@@ -191,9 +200,8 @@ def settings_for(kind: str, params: Mapping[str, Any] | None = None) -> Settings
     for name in plain.keys() - known.keys():
         if _FROM_XGBOOST.get(name) in known:
             raise InputError(f"{name!r} is XGBoost's name for a parameter. Use {_FROM_XGBOOST[name]!r}.")
-        raise InputError(
-            f"Model kind {kind!r} has no parameter {name!r}.{suggestion(name, known) or ' It has ' + ', '.join(known) + '.'}"
-        )
+        hint = suggestion(name, known) or f" It has {', '.join(known)}."
+        raise InputError(f"Model kind {kind!r} has no parameter {name!r}.{hint}")
     try:
         return LEARNERS[kind](**plain)
     except ValidationError as error:

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_ROWS_A_THREAD = 1 << 15  # a light pass over fewer is done before another thread wakes
 
 
 def cores() -> int:
@@ -21,3 +24,49 @@ def spread(function: Callable[[T], R], items: Iterable[T], threads: int) -> list
         return [function(item) for item in items]
     with ThreadPoolExecutor(min(threads, len(items)), "silvics") as pool:
         return list(pool.map(function, items))
+
+
+class Crew:
+    """Threads that stand by to join the caller in one function. Waking them costs far less than a pool's tasks do."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._orders: list[SimpleQueue[Callable[[int], object] | None]] = [SimpleQueue() for _ in range(1, size)]
+        self._reports: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._threads = [Thread(target=self._serve, args=(at,), name="silvics", daemon=True) for at in range(1, size)]
+
+    def __enter__(self) -> "Crew":
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for orders in self._orders:
+            orders.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def run(self, function: Callable[[int], object], threads: int) -> None:
+        """Call `function(thread)` on this many threads, the caller's as number 0, and wait for all."""
+        helpers = self._orders[: threads - 1]
+        for orders in helpers:
+            orders.put(function)
+        function(0)
+        for error in [self._reports.get() for _ in helpers]:
+            if error is not None:
+                raise error
+
+    def over_rows(self, function: Callable[[int, int], R], rows: int) -> list[R]:
+        """`function(start, stop)` of each thread's even share of the rows, in no order."""
+        threads, results = max(1, min(self.size, rows // _ROWS_A_THREAD)), []
+        self.run(lambda at: results.append(function(rows * at // threads, rows * (at + 1) // threads)), threads)
+        return results
+
+    def _serve(self, thread: int) -> None:
+        while (function := self._orders[thread - 1].get()) is not None:
+            try:
+                function(thread)
+            except BaseException as error:
+                self._reports.put(error)
+            else:
+                self._reports.put(None)

@@ -1,0 +1,167 @@
+"""From a profile to an encoding: which columns are kept, the features of each, and their bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from silvics.ensembles.card import DataSummary
+from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.bins import Cutter, Layout
+from silvics.ensembles.encoding.census import MANY, Counts
+from silvics.ensembles.encoding.encoder import MOST_CODES, Column, Encoder, Feature
+from silvics.ensembles.encoding.folds import Folds
+from silvics.ensembles.encoding.plan import Plan, needed
+from silvics.ensembles.encoding.profile import MOST_COUNTED, Profile, profile
+from silvics.ensembles.encoding.ragged import Ragged
+from silvics.ensembles.encoding.statistics import Statistics
+from silvics.ensembles.encoding.summary import summarise
+from silvics.ensembles.encoding.target import Target
+from silvics.ensembles.encoding.task import class_weights, target_of
+from silvics.ensembles.encoding.values import Kind
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.recipe import Recipe
+from silvics.ensembles.records import record
+from silvics.ensembles.settings import AdaBoost, Bagging, Boosting, TreeSettings
+from silvics.ensembles.site import Site
+
+MOST_CATEGORIES = 250_000
+_MOST_CELLS = 1 << 22  # in one histogram: very wide tables get fewer bins
+_SPARSE_SHARE, _LEAST_SPARSE = 1 / 8, 16
+_SMALL_VOCABULARY = 32
+_HELD_BACK_SHARE, _HELD_BACK_ROWS = 0.15, 100_000
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """All that a participant needs to turn rows into codes. `crossed` holds the tables that training rows see."""
+
+    encoder: Encoder
+    target: Target
+    layout: Layout
+    folds: Folds
+    crossed: dict[int, np.ndarray]
+    class_weights: np.ndarray | None
+
+
+def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding, DataSummary]:
+    """Read the rows once, and again if some column needs target means. Every participant gets the same answer."""
+    found, settings = profile(site, recipe, plan, rows), recipe.settings
+    if not found.rows:
+        raise InputError(
+            f"No row has a value of {recipe.target!r} and a weight above zero. Check the data and its filter."
+        )
+    target, sample = target_of(recipe, found), plan.extended(found.sample[0])
+    stated = settings.validation_fraction if isinstance(settings, Boosting) else None
+    held_back = stated or min(_HELD_BACK_SHARE, _HELD_BACK_ROWS / found.rows)
+    folds = Folds.of(recipe.folding, settings.random_state, held_back, sample)
+    numeric = [column.name for column in plan.candidates if column.kind != Kind.CATEGORY]
+    few = {name: found.numbers.of_column(index) for index, name in enumerate(numeric)}
+    nulls = dict(zip(numeric, found.numbers.nulls.tolist())) | {name: c.nulls for name, c in found.categories.items()}
+    for name, counts in found.categories.items():
+        if counts.labels is None:
+            found.categories[name] = Counts.of(sample.column(name), MOST_COUNTED)
+    if recipe.start_from is None:
+        columns, left_out = _kept(plan.candidates, found, few, nulls)
+        features, crossed = _features(site, recipe, plan, columns, Statistics(target, found, folds))
+        derived = needed(plan.derived, {*(column.name for column in columns), *filter(None, [recipe.offset])})
+        encoder = Encoder(columns, features, derived, plan.order)
+    else:
+        encoder, crossed, left_out = recipe.start_from.encoder, {}, {}
+    table = encoder.ragged(sample, crossed, folds.of_rows(sample, found.positions[0]))
+    ordered = table.ordered()
+    layout = _layout(encoder, ordered, few, settings.max_bins if isinstance(settings, TreeSettings) else MOST_CODES)
+    if not isinstance(settings, Boosting | AdaBoost) or layout.sparse.sum() < _LEAST_SPARSE:
+        layout = replace(layout, sparse=np.zeros(len(layout), bool))
+    summary = summarise(encoder, target, found, rows, table, ordered, nulls, plan.left_out | left_out)
+    return Encoding(encoder, target, layout, folds, crossed, class_weights(recipe, target, found)), summary
+
+
+def _kept(
+    candidates: Sequence[Column], found: Profile, few: dict[str, np.ndarray], nulls: dict[str, int]
+) -> tuple[tuple[Column, ...], dict[str, str]]:
+    """The columns that a tree could learn from, with vocabularies, and the reasons against the others."""
+    kept, reasons = [], {}
+    for column in candidates:
+        counts = found.categories.get(column.name)
+        distinct = len(few[column.name] if counts is None else counts.labels or ())
+        if distinct + bool(nulls[column.name]) < 2:
+            reasons[column.name] = "one value" if distinct else "all null"
+        elif counts is None:
+            kept.append(column)
+        elif len(vocabulary := _vocabulary(counts)):
+            kept.append(replace(column, vocabulary=vocabulary))
+        else:
+            reasons[column.name] = "no value repeats"
+    if not kept:  # the model is then a constant, but trees need a feature to be built on
+        first, counts = candidates[0], found.categories.get(candidates[0].name)
+        kept = [first if counts is None else replace(first, vocabulary=(counts.labels or values.distinct([]))[:1])]
+        del reasons[first.name]
+    return tuple(kept), reasons
+
+
+def _vocabulary(counts: Counts) -> pa.Array:
+    """Of many categories, one seen once says nothing about the next row, so it goes the way of the unseen."""
+    assert counts.labels is not None and counts.counts is not None
+    if len(counts.labels) <= _SMALL_VOCABULARY:
+        return counts.labels
+    commonest = np.argsort(-counts.counts, kind="stable")[:MOST_CATEGORIES]
+    return values.canonical(counts.labels.take(np.sort(commonest[counts.counts[commonest] > 1])))
+
+
+def _features(
+    site: Site, recipe: Recipe, plan: Plan, columns: Sequence[Column], statistics: Statistics
+) -> tuple[tuple[Feature, ...], dict[int, np.ndarray]]:
+    """Large ensembles gain from target means early. A lone tree is easier to read with the categories themselves."""
+    means_above, sets_up_to = (8, 32) if isinstance(recipe.settings, Boosting | Bagging) else (MOST_CODES, MOST_CODES)
+    wide = [column for column in columns if len(column.vocabulary or ()) > means_above]
+    means = dict(zip((column.name for column in wide), statistics.means(site, plan, wide)))
+    found, features, crossed = statistics.profile, [], {}
+    for index, column in enumerate(columns):
+        name = column.name
+        if column.vocabulary is None:
+            parts = values.calendar_parts(column.kind)
+            varied = [part for part in parts if _varies(values.calendar(found.sample[0].column(name), part))]
+            features += [Feature(name, index), *(Feature(f"{name} ({part})", index, part) for part in varied)]
+        elif len(column.vocabulary) <= sets_up_to:
+            features.append(Feature(name, index, "category"))
+        for mean in means.get(name, ()):
+            crossed[len(features)] = mean.crossed
+            features.append(Feature(f"{name} ({mean.label})", index, "mean", mean.table))
+        if name in means:
+            features.append(Feature(f"{name} (count)", index, "count", _counts(found.categories[name], column)))
+    return tuple(features), crossed
+
+
+def _varies(numbers: np.ndarray) -> bool:
+    return len(np.unique(numbers[~np.isnan(numbers)])) > 1
+
+
+def _counts(counts: Counts, column: Column) -> np.ndarray:
+    """Nulls and unseen categories count as the rarest."""
+    assert counts.counts is not None
+    return np.append(counts.counts[values.codes(column.vocabulary, counts.labels)], 0).astype(np.float64)
+
+
+def _layout(encoder: Encoder, ordered: Ragged, few: dict[str, np.ndarray], max_bins: int) -> Layout:
+    """A column with few values is cut by all of them, so that one that the sample missed still has its bin."""
+    bins = min(max_bins, max(8, _MOST_CELLS // len(encoder.features)))
+    cutter, edges, sparse = Cutter(max(ordered.length, MANY)), [], []
+    for index, feature in enumerate(encoder.features):
+        column, sampled = (
+            encoder.columns[feature.column],
+            ordered.values[ordered.starts[index] : ordered.starts[index + 1]],
+        )
+        if feature.categorical:
+            edges.append(np.arange(1, len(column.vocabulary or ())) - 0.5)
+        elif feature.role == "value" and len(few[column.name]) <= bins:
+            edges.append(cutter.edges(np.sort(few[column.name]), 0, bins))
+        else:
+            edges.append(cutter.edges(sampled, ordered.length - len(sampled), bins))
+        others = len(sampled) - sampled.searchsorted(0.0, "right") + sampled.searchsorted(0.0)
+        sparse.append(others <= _SPARSE_SHARE * ordered.length)
+    starts = np.cumsum([0, *map(len, edges)])
+    categorical = np.array([feature.categorical for feature in encoder.features])
+    return Layout(starts, np.concatenate(edges), categorical, np.array(sparse))

@@ -1,0 +1,165 @@
+"""From a user's columns to the numbers that trees split on."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding import expressions, values
+from silvics.ensembles.encoding.ragged import Ragged, transposed
+from silvics.ensembles.encoding.values import Kind
+from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.records import record
+
+MOST_CODES = 255
+_MATRIX_NAME = re.compile(r"x(0|[1-9][0-9]*)")
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column that the model reads, raw or derived. A vocabulary is sorted and canonical."""
+
+    name: str
+    kind: Kind
+    vocabulary: pa.Array | None = None
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """One view of column number `column`. `role` is `value`, `category`, `mean`, `count` or a calendar part.
+
+    A mean or count is looked up in `table`, by category, with a last entry for nulls and unseen categories.
+    """
+
+    name: str
+    column: int
+    role: str = "value"
+    table: np.ndarray | None = None
+
+    @property
+    def categorical(self) -> bool:
+        return self.role == "category"
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """`derived` holds expressions in the order of their making. `order` is the training data's order of columns."""
+
+    columns: tuple[Column, ...]
+    features: tuple[Feature, ...]
+    derived: dict[str, str] = field(default_factory=dict)
+    order: tuple[str, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        for feature in self.features:
+            if not 0 <= feature.column < len(self.columns) or not _suits(feature, self.columns[feature.column]):
+                raise ValueError(f"Feature {feature.name!r} does not suit its column.")
+        for expression in self.derived.values():
+            expressions.columns_of(expression)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The raw columns that encoding reads."""
+        sources = [name for expression in self.derived.values() for name in expressions.columns_of(expression)]
+        names = dict.fromkeys([*(column.name for column in self.columns), *sources])
+        return tuple(name for name in names if name not in self.derived)
+
+    @cached_property
+    def matrix_columns(self) -> np.ndarray | None:
+        """Each feature's position in an unnamed array, if all features are such columns as they stand."""
+        names = [self.columns[feature.column].name for feature in self.features]
+        if self.derived or any(f.role != "value" for f in self.features) or not all(map(_MATRIX_NAME.fullmatch, names)):
+            return None
+        return np.array([int(name[1:]) for name in names], np.int64)
+
+    def check(self, schema: pa.Schema) -> None:
+        """Refuse data that lacks a column or holds another kind of value in one."""
+        for name in self.inputs:
+            require_column(schema, name, "The model needs it, so add it to the data.")
+        for column in self.columns:
+            if column.name not in self.derived:
+                values.check_kind(column.name, schema.field(column.name).type, column.kind, column.vocabulary)
+
+    def extended(self, batch: Batch) -> Batch:
+        """The batch with the derived columns, which replace any of the same name."""
+        for name, expression in self.derived.items():
+            kept = {other: batch.table.column(other) for other in batch.table.schema.names if other != name}
+            batch = Batch(pa.record_batch({**kept, name: expressions.evaluate(expression, batch)}), batch.matrix)
+        return batch
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        """(features, rows) float64, with NaN for missing values and unseen categories, and categories as codes."""
+        if (positions := self._positions(batch)) is None:
+            return self._by_column(batch, {}, None)
+        if isinstance(batch.matrix, np.ndarray):
+            return transposed(batch.matrix, positions)
+        return self.ragged(batch).dense()
+
+    def ragged(
+        self, batch: Batch, crossed: Mapping[int, np.ndarray] | None = None, folds: np.ndarray | None = None
+    ) -> Ragged:
+        """Like `encode`, but a sparse matrix stays sparse.
+
+        `crossed` gives some features a table for each fold, shaped (folds, entries), and `folds` each row's fold.
+        """
+        if (positions := self._positions(batch)) is None:
+            return Ragged.of_dense(self._by_column(batch, crossed or {}, folds))
+        if isinstance(batch.matrix, np.ndarray):
+            return Ragged.of_dense(transposed(batch.matrix, positions))
+        return Ragged.of_sparse(batch.matrix, positions)
+
+    def _positions(self, batch: Batch) -> np.ndarray | None:
+        positions = None if batch.matrix is None else self.matrix_columns
+        if batch.matrix is None or positions is None or positions.max(initial=-1) >= batch.matrix.shape[1]:
+            return None
+        return positions
+
+    def _by_column(self, batch: Batch, crossed: Mapping[int, np.ndarray], folds: np.ndarray | None) -> np.ndarray:
+        batch, out = self.extended(batch), np.empty((len(self.features), len(batch)))
+        current = -1
+        for index, feature in enumerate(self.features):
+            if feature.column != current:
+                current, column = feature.column, self.columns[feature.column]
+                array = batch.column(column.name)
+                if column.vocabulary is not None:
+                    codes = np.maximum(values.codes(array, column.vocabulary), values.MISSING)
+            if feature.role == "value":
+                out[index] = values.numbers(array)
+            elif feature.role == "category":
+                out[index] = _CODES[codes]
+            elif feature.table is None:
+                out[index] = values.calendar(array, feature.role)
+            else:
+                out[index] = crossed[index][folds, codes] if index in crossed else feature.table[codes]
+        return out
+
+
+_CODES = np.append(np.arange(MOST_CODES), np.nan)
+
+
+def _suits(feature: Feature, column: Column) -> bool:
+    table, vocabulary = feature.table, column.vocabulary
+    if vocabulary is None:
+        roles = () if column.kind == Kind.CATEGORY else ("value", *values.calendar_parts(column.kind))
+        return table is None and feature.role in roles
+    if column.kind != Kind.CATEGORY or vocabulary.null_count:
+        return False
+    if table is None:
+        return feature.categorical and len(vocabulary) <= MOST_CODES
+    return feature.role in ("mean", "count") and table.dtype == np.float64 and table.shape == (len(vocabulary) + 1,)
+
+
+def require_column(schema: pa.Schema, name: str, remedy: str) -> pa.Field:
+    """The column's field, or an error that offers the nearest name."""
+    index = schema.get_field_index(name)
+    if index < 0:
+        raise InputError(f"The data has no column {name!r}.{suggestion(name, schema.names)} {remedy}")
+    values.check_readable(found := schema.field(index))
+    return found

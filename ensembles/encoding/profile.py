@@ -1,0 +1,128 @@
+"""The first pass: what every column holds, and a sample of the rows. No cut of the rows can change either."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+
+from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.census import Counter, Counts, Few
+from silvics.ensembles.encoding.encoder import Encoder, Feature
+from silvics.ensembles.encoding.passes import batches, over_training_rows
+from silvics.ensembles.encoding.plan import Plan
+from silvics.ensembles.encoding.target import Target, read_weights
+from silvics.ensembles.encoding.values import Kind
+from silvics.ensembles.exact import stream, uniforms
+from silvics.ensembles.recipe import Recipe
+from silvics.ensembles.site import Piece, Site, gather
+
+MOST_CLASSES = 1000
+MOST_COUNTED = 1_000_000
+"""A column with more distinct categories than this takes its vocabulary from the sample."""
+
+
+@dataclass
+class Profile:
+    """Of the rows that have a target and a weight above 0. `numbers` covers the candidates that are not categories."""
+
+    rows: int
+    labels: Counts
+    lowest: float
+    highest: float
+    numbers: Few
+    categories: dict[str, Counts]
+    sample: list[Batch]
+    positions: list[np.ndarray]
+
+
+def sample_rows(columns: int) -> int:
+    return int(np.clip((1 << 23) // columns, 8192, 65_536))
+
+
+def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
+    """The same on every participant, with the sample as one batch in order of position."""
+    share = sample_rows(len(plan.candidates)) / rows
+    local = over_training_rows(site, len(plan.reads), lambda pieces: _survey(site, pieces, recipe, plan, share))
+    whole = _merged(gather(site.group, _merged(local)))
+    if share < 1 and 0 < whole.rows < rows / 4:  # most rows are unused, so the sample came out thin
+        return profile(site, recipe, plan, whole.rows)
+    if len(whole.sample) > 1:
+        positions = np.concatenate(whole.positions)
+        order = np.argsort(positions)
+        whole.sample, whole.positions = [_joined(whole.sample).take(order)], [positions[order]]
+    return whole
+
+
+def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, share: float) -> Profile:
+    numeric = tuple(column for column in plan.candidates if column.kind != Kind.CATEGORY)
+    reader = Encoder(numeric, tuple(Feature(column.name, index) for index, column in enumerate(numeric)))
+    counters = {column.name: Counter(MOST_COUNTED) for column in plan.candidates if column.kind == Kind.CATEGORY}
+    labels, found = (
+        Counter(MOST_CLASSES),
+        Profile(0, Counts(None, None, 0), np.inf, -np.inf, Few.none(len(numeric)), {}, [], []),
+    )
+    for piece in pieces:
+        for first, raw in batches(site, piece, plan.reads, "profile"):
+            batch, positions = plan.extended(raw), np.arange(len(raw)) + (piece.start + first)
+            y, weights = _truth(recipe, batch, piece, first)
+            if not weights.all():
+                used = np.flatnonzero(weights)
+                raw, batch, positions, y = raw.take(used), batch.take(used), positions[used], y[used]
+            if not len(positions):
+                continue
+            found.rows += len(positions)
+            found.lowest, found.highest = min(found.lowest, y.min()), max(found.highest, y.max())
+            found.numbers = found.numbers.plus(reader.ragged(batch))
+            labels.add(batch.column(recipe.target))
+            for name, counter in counters.items():
+                counter.add(batch.column(name))
+            drawn = np.flatnonzero(uniforms(stream(0, "sample"), positions) < share)
+            found.sample.append(_plain(raw if share >= 1 else raw.take(drawn), plan.reads))
+            found.positions.append(positions[drawn])
+    found.labels = Counts.merged(labels.parts, MOST_CLASSES)
+    found.categories = {name: Counts.merged(counter.parts, MOST_COUNTED) for name, counter in counters.items()}
+    return found
+
+
+def _truth(recipe: Recipe, batch: Batch, piece: Piece, first: int) -> tuple[np.ndarray, np.ndarray]:
+    """The target as numbers, all 0 if it is text, and the weights."""
+    array = batch.column(recipe.target)
+    if values.usable_kind(array.type) != Kind.CATEGORY:
+        return Target(recipe.target, weight=recipe.weight).read(batch, piece.source, first)
+    absent = values.plain(array).is_null().to_numpy(zero_copy_only=False)
+    return np.zeros(len(batch)), read_weights(recipe.weight, batch, piece.source, first, absent)
+
+
+def _plain(batch: Batch, names: Sequence[str]) -> Batch:
+    """Without dictionaries, which may be far larger than the sample, and without columns that are not read."""
+    held = set(batch.table.schema.names)
+    return Batch(
+        pa.record_batch({name: values.plain(batch.column(name)) for name in names if name in held}), batch.matrix
+    )
+
+
+def _joined(parts: Sequence[Batch]) -> Batch:
+    tables = pa.concat_tables([pa.table(part.table) for part in parts], promote_options="permissive")
+    table = pa.record_batch({name: tables[name].combine_chunks() for name in tables.column_names})
+    matrices = [part.matrix for part in parts if part.matrix is not None]
+    if not matrices or isinstance(matrices[0], np.ndarray):
+        return Batch(table, np.concatenate(matrices) if matrices else None)
+    from scipy.sparse import vstack
+
+    return Batch(table, vstack(matrices, format="csr"))
+
+
+def _merged(parts: Sequence[Profile]) -> Profile:
+    return Profile(
+        sum(part.rows for part in parts),
+        Counts.merged([part.labels for part in parts], MOST_CLASSES),
+        min(part.lowest for part in parts),
+        max(part.highest for part in parts),
+        reduce(Few.merged, [part.numbers for part in parts]),
+        {name: Counts.merged([part.categories[name] for part in parts], MOST_COUNTED) for name in parts[0].categories},
+        [batch for part in parts for batch in part.sample],
+        [positions for part in parts for positions in part.positions],
+    )

@@ -1,0 +1,158 @@
+"""The binned table: each piece of the rows as a shard of byte codes, which its participant keeps across attempts."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from silvics.ensembles.card import DataSummary
+from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding.design import Encoding
+from silvics.ensembles.encoding.folds import HELD_BACK, UNUSED
+from silvics.ensembles.encoding.passes import batches, stretches
+from silvics.ensembles.encoding.plan import Plan
+from silvics.ensembles.encoding.ragged import Ragged
+from silvics.ensembles.site import Piece, Site, Space
+from silvics.ensembles.threads import spread
+from silvics.ensembles.trees.ensemble import TreeEnsemble
+
+BYTES_A_ROW = 13  # beside the codes: y, weight and fold
+
+
+class Cells(NamedTuple):
+    """The cells of sparse features that are not zero, in order of feature and then row."""
+
+    features: np.ndarray  # int32
+    rows: np.ndarray  # int32
+    codes: np.ndarray  # uint8
+
+
+@dataclass(eq=False)
+class Shard:
+    """Rows `start` onwards of the training data, or with `part` 1 of the validation data, all in fold HELD_BACK."""
+
+    part: int
+    start: int
+    space: Space
+    codes: np.ndarray  # (features that are not sparse, rows) uint8
+    y: np.ndarray  # (rows,) float64: class indices or values
+    weights: np.ndarray  # (rows,) float32, with class weights: 0 for a row that is not used
+    folds: np.ndarray  # (rows,) uint8, or UNUSED
+    offsets: np.ndarray | None  # (outputs, rows) float64: the offset, plus the margins of a model that is continued
+    cells: Cells = field(init=False)
+    held: dict[str, Any] = field(default_factory=dict)  # for a learner's own state
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One participant's shards, of which there may be none. `rows` counts all training positions, used or not."""
+
+    encoding: Encoding
+    summary: DataSummary
+    shards: list[Shard]
+    rows: int
+    has_valid: bool
+    continued: TreeEnsemble | None
+
+    @property
+    def weighted(self) -> bool:
+        """Whether any weight may be other than 0 and 1."""
+        return self.encoding.target.weight is not None or self.encoding.class_weights is not None
+
+
+def shard_of(
+    site: Site, piece: Piece, plan: Plan, encoding: Encoding, continued: TreeEnsemble | None, bytes_per_row: int
+) -> Shard:
+    """Bin a piece, unless an earlier attempt has. `bytes_per_row` counts the learner's state too."""
+    held, rows = site.held(piece), piece.source.rows
+    if "shard" not in held:
+        space = site.space(piece, rows * bytes_per_row)
+        outputs = len(continued.base) if continued else int(encoding.target.offset is not None)
+        shard = Shard(
+            piece.part,
+            piece.start,
+            space,
+            codes=space.empty((int((~encoding.layout.sparse).sum()), rows), np.uint8),
+            y=space.empty(rows, np.float64),
+            weights=space.empty(rows, np.float32),
+            folds=space.empty(rows, np.uint8),
+            offsets=space.empty((outputs, rows), np.float64) if outputs else None,
+        )
+        binner = _Binner(site, plan, encoding, continued, shard)
+        parts = spread(binner.fill, stretches(piece, len(plan.reads), site.threads), site.threads)
+        shard.cells = _joined([cells for part in parts for cells in part], space)
+        space.rest()
+        held["shard"] = shard
+    return held["shard"]
+
+
+@dataclass(frozen=True)
+class _Binner:
+    site: Site
+    plan: Plan
+    encoding: Encoding
+    continued: TreeEnsemble | None
+    shard: Shard
+
+    def fill(self, piece: Piece) -> list[Cells]:
+        """Fill the shard's arrays for a stretch of its rows, and return the stretch's sparse cells."""
+        encoding, shard, cells = self.encoding, self.shard, []
+        present = set(piece.source.schema.names)
+        for first, raw in batches(self.site, piece, [name for name in self.plan.reads if name in present], "bin"):
+            batch, at = self.plan.extended(raw), piece.start + first - shard.start
+            rows = slice(at, at + len(batch))
+            used = self._read_truth(batch, piece, first, rows)
+            if shard.part == 0:
+                folds = encoding.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first))
+                table = encoding.encoder.ragged(batch, encoding.crossed, folds)
+            else:
+                folds, table = np.full(len(batch), HELD_BACK, np.uint8), encoding.encoder.ragged(batch)
+            shard.folds[rows] = np.where(used, folds, UNUSED)
+            cells.append(self._place(table, rows))
+            shard.space.rest()
+        return cells
+
+    def _read_truth(self, batch: Batch, piece: Piece, first: int, rows: slice) -> np.ndarray:
+        """Returns which rows are used. A label unknown to the model is left out of validation, or has no weight."""
+        encoding, shard = self.encoding, self.shard
+        y, weights = encoding.target.read(batch, piece.source, first, unseen=self.continued is None)
+        if encoding.target.classes is not None:
+            weights[y < 0], y = 0, np.maximum(y, 0)
+        if encoding.class_weights is not None:
+            weights *= encoding.class_weights[y.astype(np.intp)]
+        shard.y[rows], shard.weights[rows] = y, weights
+        if shard.offsets is not None:
+            offsets = encoding.target.offsets(batch)
+            start = self.continued
+            shard.offsets[:, rows] = offsets if start is None else start.margins(encoding.encoder, batch, offsets).T
+        return weights > 0
+
+    def _place(self, table: Ragged, rows: slice) -> Cells:
+        layout, dense = self.encoding.layout, self.shard.codes[:, rows]
+        codes = layout.codes(table)
+        if table.rows is None:
+            codes, sparse = codes.reshape(len(layout), -1), np.flatnonzero(layout.sparse)
+            dense[:] = codes[~layout.sparse] if len(sparse) else codes
+            codes = codes[sparse]
+            owners, within = np.divmod(np.flatnonzero(codes != layout.zero_codes[sparse, None]), table.length)
+            return Cells(sparse[owners], within + rows.start, codes[owners, within])
+        owners = table.owners()
+        stays, place = layout.sparse[owners], np.cumsum(~layout.sparse) - 1
+        dense[:] = layout.zero_codes[~layout.sparse, None]
+        dense[place[owners[~stays]], table.rows[~stays]] = codes[~stays]
+        stays &= codes != layout.zero_codes[owners]
+        return Cells(owners[stays], table.rows[stays] + rows.start, codes[stays])
+
+
+def _joined(parts: list[Cells], space: Space) -> Cells:
+    """Parts in order of row, as one in order of feature."""
+    size = sum(len(part.codes) for part in parts)
+    cells = Cells(space.empty(size, np.int32), space.empty(size, np.int32), space.empty(size, np.uint8))
+    if size:
+        order = np.argsort(np.concatenate([part.features for part in parts]), kind="stable")
+        for out, arrays in zip(cells, zip(*parts)):
+            out[:] = np.concatenate(arrays)[order]
+    return cells

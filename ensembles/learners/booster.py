@@ -1,0 +1,176 @@
+"""One run of gradient boosting: each round takes gradients, grows a tree for each output, and steps the margins."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from numba import uint64
+
+from silvics.ensembles.encoding.folds import GAP, HELD_BACK
+from silvics.ensembles.encoding.table import Table
+from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.exact import stream
+from silvics.ensembles.kernels import kernel
+from silvics.ensembles.learners.rounds import Round, State, largest, states_of, visit
+from silvics.ensembles.learners.sampling import draw_features, draw_one_side, draw_rows, gradient_sizes
+from silvics.ensembles.losses import loss_of
+from silvics.ensembles.quantiles import Values, quantiles
+from silvics.ensembles.settings import Boosting, features_tried
+from silvics.ensembles.site import Site
+from silvics.ensembles.threads import Crew
+from silvics.ensembles.trees.synced.grower import Grower, Rules
+from silvics.ensembles.trees.synced.state import SPLIT
+
+_CATEGORY_L2 = 10.0
+
+
+class Booster:
+    """Trains on all rows, or with `holds_back` on all but those kept for stopping. `settings` are resolved."""
+
+    def __init__(
+        self, site: Site, table: Table, crew: Crew, settings: Boosting, outputs: int, heaviest: float, holds_back: bool
+    ) -> None:
+        self.group, self.crew, self.settings, self.heaviest = site.group, crew, settings, heaviest
+        self.loss, self.parameter = loss_of(table.encoding.target)
+        self.outputs, self.states = outputs, states_of(table, outputs)
+        self.lowest_fold = GAP + 1 if holds_back else HELD_BACK
+        self.earlier_rounds = len(table.continued.trees) // outputs if table.continued else 0
+        self.monotone, self.usable = _constraints(settings, table)
+        self.per_tree = features_tried(settings.max_features_per_tree, int(self.usable.sum()))
+        assert settings.learning_rate and settings.max_features and settings.subsample
+        self.rate, self.share = settings.learning_rate, settings.subsample
+        rules = Rules(
+            settings.max_depth,
+            settings.max_leaf_nodes,
+            features_tried(settings.max_features, self.per_tree),
+            settings.min_samples_leaf,
+            settings.min_hessian_leaf or 0.0,
+            settings.min_gain,
+            settings.l1_regularization,
+            settings.l2_regularization or 0.0,
+            _CATEGORY_L2 * (settings.l2_regularization or 0.0),
+            self.loss.max_step,
+            self.rate,
+        )
+        self.grower = Grower(site, table, crew, rules, self.monotone)
+        self.grower.allow(self.usable)
+        self.training = [
+            (state, rows.active) for state, rows in zip(self.states, self.grower.rows) if not state.shard.part
+        ]
+        self.pairs = [[state.pairs[output] for state in self.states] for output in range(outputs)]
+        self._activate(1.0, 0)
+
+    def grow(self, number: int) -> tuple[np.ndarray, ...]:
+        """The trees of a round. Their leaf values wait in each state's `steps`."""
+        settings, key = self.settings, partial(stream, self.settings.random_state, self.earlier_rounds + number)
+        if self.share < 1:
+            self._activate(1.0 if settings.sampling == "goss" else self.share, key("rows"))
+        if settings.loss == "huber":
+            self.parameter = self.residual_quantiles(settings.quantile, absolute=True)[0]
+        if settings.sampling == "goss" and self.share < 1:
+            self._keep_one_side(key("rows"))
+            ready = visit(state for state, _ in self.training)
+        else:
+            ready = self._with_gradients()
+        trees = []
+        for output, sizes in enumerate(largest(self.group, self.crew, ready, self.outputs)):
+            if settings.max_features_per_tree != 1 or isinstance(settings.max_features_per_tree, int):
+                self.grower.allow(draw_features(self.usable, self.per_tree, key("features", output)))
+            tree = self.grower.grow(self.pairs[output], sizes, key("tree", output))
+            trees.append((self._with_quantile_leaves(tree) if self.loss.by_quantile else tree).view(np.uint8))
+        return tuple(trees)
+
+    def step(self, states: Sequence[State]) -> None:
+        """Add the waiting leaf values to the margins."""
+        for state in visit(states):
+            self.crew.over_rows(partial(_add_steps, state.margins, state.steps), len(state.shard))
+            state.applied += 1
+
+    def replay(self, number: int, done: Round) -> None:
+        """Apply a past round to the shards that have not seen it."""
+        behind = [at for at, state in enumerate(self.states) if state.applied == number]
+        for pairs, tree in zip(self.pairs, done.trees):
+            self.grower.replay(tree.view(SPLIT), pairs, behind)
+        self.step([self.states[at] for at in behind])
+
+    def residual_quantiles(self, share: float, absolute: bool = False, buckets: int = 1) -> np.ndarray:
+        """Over the active rows. With several buckets, each row's is in `steps`."""
+
+        def parts() -> Iterator[Values]:
+            for state, active in self.training:
+                residuals = (state.shard.y - state.margins[0]).astype(np.float32)
+                leaves = state.steps[0] if buckets > 1 else np.empty(0)
+                yield Values(np.abs(residuals) if absolute else residuals, active, state.shard.weights, leaves)
+                state.shard.space.rest()
+
+        return quantiles(self.group, parts, share, self.heaviest, buckets)
+
+    def _activate(self, share: float, key: int) -> None:
+        for state, active in self.training:
+            shard = state.shard
+            self.crew.over_rows(
+                partial(draw_rows, shard.folds, self.lowest_fold, share, key, shard.start, active), len(shard)
+            )
+            shard.space.rest()
+
+    def _with_gradients(self) -> Iterator[State]:
+        for state in visit(state for state, _ in self.training):
+            self.crew.over_rows(partial(self.loss.gradients, state.truths, self.parameter), len(state.shard))
+            yield state
+
+    def _keep_one_side(self, key: int) -> None:
+        parts = []
+        for state, (_, active) in zip(self._with_gradients(), self.training):
+            if "sizes" not in state.shard.held:
+                state.shard.held["sizes"] = state.shard.space.empty(len(state.shard), np.float32)
+            gradient_sizes(state.pairs, state.shard.held["sizes"])
+            parts.append(Values(state.shard.held["sizes"], active, np.empty(0, np.float32)))
+        top, states = self.share / 2, [state for state, _ in self.training]
+        threshold = quantiles(self.group, lambda: (part for _, part in zip(visit(states), parts)), 1 - top)[0]
+        for state, part in zip(visit(states), parts):
+            draw_one_side(part.values, threshold, top / (1 - top), key, state.shard.start, state.pairs, part.counted)
+
+    def _with_quantile_leaves(self, tree: np.ndarray) -> np.ndarray:
+        """Signs chose the splits. Each leaf now steps to the quantile of its rows' residuals."""
+        everywhere = range(len(self.states))
+        tree["values"] = np.arange(2 * len(tree)).reshape(-1, 2)
+        self.grower.replay(tree, self.pairs[0], everywhere)
+        values = self.rate * self.residual_quantiles(self.parameter, buckets=2 * len(tree))
+        tree["values"] = values.reshape(-1, 2)
+        for state in visit(self.states):
+            state.steps[0] = values[state.steps[0].astype(np.intp)]
+        return tree
+
+
+@kernel
+def _add_steps(margins: np.ndarray, steps: np.ndarray, start: int, stop: int) -> None:
+    for output in range(len(margins)):
+        for row in range(uint64(start), uint64(stop)):
+            margins[output, row] += steps[output, row]
+
+
+def _constraints(settings: Boosting, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's direction, and whether trees may use it.
+
+    A constrained date's calendar parts would undo the constraint. A continued model's target means may hold these
+    very rows' targets.
+    """
+    encoder, wanted = table.encoding.encoder, settings.monotonic_cst or {}
+    if isinstance(wanted, list):
+        if len(wanted) != len(encoder.order):
+            raise InputError(
+                f"monotonic_cst has {len(wanted)} entries for {len(encoder.order)} columns. Give one for each."
+            )
+        wanted = dict(zip(encoder.order, wanted))
+    columns = {column.name: column for column in encoder.columns}
+    for name in (name for name, direction in wanted.items() if direction):
+        if name not in columns and name not in encoder.order:
+            raise InputError(
+                f"monotonic_cst names {name!r}, which is no feature.{suggestion(name, columns)} Correct it."
+            )
+        if name in columns and columns[name].vocabulary is not None:
+            raise InputError(f"monotonic_cst names {name!r}, whose categories have no order. Remove it.")
+    directions = np.array([wanted.get(encoder.columns[feature.column].name, 0) for feature in encoder.features])
+    roles = np.array([feature.role for feature in encoder.features])
+    usable = ((directions == 0) | (roles == "value")) & ((roles != "mean") | (table.continued is None))
+    return directions * usable, usable

@@ -1,0 +1,1 @@
+"""The grower that all participants run in step, on summed histograms. Boosting and AdaBoost use it."""

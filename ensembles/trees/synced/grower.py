@@ -1,0 +1,203 @@
+"""Grows one tree after another on all participants' rows, and exchanges what they must agree on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from silvics.ensembles.encoding.table import Table
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.site import Site, gather
+from silvics.ensembles.threads import Crew
+from silvics.ensembles.trees.synced import state
+from silvics.ensembles.trees.synced.phases import APPLY, BEGIN, BUILD, CHOOSE, OVER, PARTITION, PLAN, SEARCH, advance
+from silvics.ensembles.trees.synced.rows import first_cells, panel_shape, rows_of, stored_order
+from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_NODE, NO_ROWS, SPLIT, Growth
+
+MOST_LEAVES = 1 << 16
+_GRADIENT_BITS = 30
+_FINE_BITS = 18  # hessians with fewer bits than this are rounded at random, and rows are counted only on demand
+_HISTOGRAM_BYTES = 1 << 29
+_LEAST_SHARED_CELLS = 1 << 15  # a smaller table's tree is grown before a second thread wakes
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Without `max_leaves`, a tree is whole to `max_depth`. `tried` features are drawn at each node."""
+
+    max_depth: int | None
+    max_leaves: int | None
+    tried: int
+    min_rows: int = 1
+    min_hessian: float = 0.0
+    min_gain: float = 0.0
+    l1: float = 0.0
+    l2: float = 0.0
+    category_l2: float = 0.0
+    max_step: float = math.inf
+    rate: float = 1.0
+    noise: float = 0.0
+
+
+class Grower:
+    """With several `planes`, each row adds to the plane of its class, and a leaf's value is its heaviest class."""
+
+    def __init__(
+        self, site: Site, table: Table, crew: Crew, rules: Rules, monotone: np.ndarray | None = None, planes: int = 1
+    ) -> None:
+        layout, self.group, self.crew, self.shards = table.encoding.layout, site.group, crew, table.shards
+        self.order = stored_order(layout)
+        self.growing = [at for at, shard in enumerate(self.shards) if shard.part == 0]
+        self.alone = self.group.size == len(self.growing) == 1
+        cells = sum(len(self.shards[at]) for at in self.growing) * len(layout)
+        self.threads = crew.size if cells >= _LEAST_SHARED_CELLS else 1
+        self.growth = _growth(site, table, self.threads, rules, planes, self.alone)
+        self.rules, self.features = self.growth.rules[0], self.growth.features
+        if monotone is not None:
+            self.features["monotone"], self.rules["constrained"] = monotone[self.order], monotone.any()
+        self.rows = [rows_of(shard, layout, crew, len(self.growth.nodes), planes) for shard in self.shards]
+        self.hessian_bits = min(_GRADIENT_BITS, 62 - table.summary.rows.bit_length() - int(self.rules["count_bits"]))
+        self.rules["dithered"] = self.hessian_bits < _FINE_BITS
+        # Each participant searches the features in an even share of the cells.
+        starts = self.growth.first_cells[:-1].astype(np.int64)
+        cuts = np.searchsorted(starts, starts[-1] * np.arange(self.group.size + 1) / self.group.size)
+        self.rules["first_feature"], self.rules["last_feature"] = cuts[self.group.rank : self.group.rank + 2]
+        self.shares = [slice(*pair) for pair in pairwise(starts[cuts].tolist())]
+        self.allow(np.ones(len(layout), bool))
+
+    def allow(self, features: np.ndarray) -> None:
+        """Let later trees use only these features."""
+        self.features["allowed"], self.rules["allowed"] = features[self.order], features.sum()
+
+    def grow(self, pairs: Sequence[np.ndarray], largest: Sequence[float], key: int) -> np.ndarray:
+        """Grow a tree on the active rows, and return its splits.
+
+        `pairs` holds each shard's float32 gradients and hessians in turn, and `largest` the global maxima of their
+        sizes. Each pair is replaced by its row's leaf value, as a float64.
+        """
+        if not max(largest) < 1e38:
+            raise InputError("Training diverged: a gradient overflowed. Lower learning_rate, or rescale the target.")
+        self.rules["gradient_unit"] = _unit(largest[0], _GRADIENT_BITS)
+        self.rules["hessian_unit"] = _unit(largest[1], self.hessian_bits)
+        self.rules["key"], self.rules["replaying"] = key, False
+        if self.alone:
+            self._advance(BEGIN, APPLY, self.growing[0], pairs)
+        else:
+            self._grow_in_steps(pairs)
+        tree = self.growth.tree[: self.growth.progress[0]["size"]].view(np.uint8).copy().view(SPLIT)
+        self.replay(tree, pairs, [at for at, shard in enumerate(self.shards) if shard.part])
+        return tree
+
+    def replay(self, tree: np.ndarray, pairs: Sequence[np.ndarray], shards: Sequence[int]) -> None:
+        """Write a finished tree's leaf values over the pairs of these shards."""
+        for at in shards:
+            progress = self.growth.progress[0]
+            self.growth.tree[: len(tree)], self.rules["replaying"] = tree, True
+            progress["size"], progress["nodes"] = len(tree), 1
+            self._advance(PARTITION, PARTITION, at, pairs)
+            self._advance(APPLY, APPLY, at, pairs)
+
+    def _grow_in_steps(self, pairs: Sequence[np.ndarray]) -> None:
+        progress = self.growth.progress[0]
+        self._advance(BEGIN, BEGIN, threads=1)
+        while progress["jobs"]:
+            for at in self.growing:
+                self._advance(PARTITION, BUILD, at, pairs)
+            if self.group.size > 1:
+                self._sum_histograms(self.growth.jobs[: progress["jobs"]])
+            self._advance(SEARCH, CHOOSE)
+            if self.group.size > 1:
+                self._agree_on_splits(self.growth.jobs[: progress["jobs"]])
+            self._advance(PLAN, PLAN, threads=1)
+        for at in self.growing:
+            self._advance(APPLY, APPLY, at, pairs)
+
+    def _sum_histograms(self, jobs: np.ndarray) -> None:
+        """Reduce-scatter: each participant ends with everybody's sums for its own features."""
+        histograms, slots, rank = self.growth.histograms, self.growth.nodes["slot"][jobs["built"]], self.group.rank
+        if not self.growing:
+            histograms[slots] = 0
+        parcels = [
+            None if at == rank or not self.growing else histograms[slots, :, share]
+            for at, share in enumerate(self.shares)
+        ]
+        for received in self.group.swap(parcels):
+            for slot, cells in zip(slots.tolist(), () if received is None else received):
+                histograms[slot, :, self.shares[rank]] += cells
+
+    def _agree_on_splits(self, jobs: np.ndarray) -> None:
+        nodes = np.concatenate([jobs["built"], jobs["derived"][jobs["derived"] != NO_NODE]])
+        splits = self.growth.splits.view(np.uint8).reshape(-1, SPLIT.itemsize)
+        offers = np.stack(gather(self.group, splits[nodes]))
+        splits[nodes] = offers[offers.view(SPLIT)["gain"][..., 0].argmax(axis=0), np.arange(len(nodes))]
+
+    def _advance(
+        self, first: int, last: int, shard: int | None = None, pairs: Sequence[np.ndarray] = (), threads: int = 0
+    ) -> None:
+        growth = self.growth
+        rows = NO_ROWS if shard is None else self.rows[shard]
+        own = np.empty(0, np.int32) if shard is None else pairs[shard].view(np.int32)
+        growth.tickets[OVER] = 0
+        try:
+            self.crew.run(lambda thread: advance(thread, first, last, growth, rows, own), threads or self.threads)
+        finally:
+            growth.tickets[OVER] = 1  # or an interrupt would leave the other threads waiting for their leader
+        if shard is not None:
+            self.shards[shard].space.rest()
+
+
+def _unit(largest: float, bits: int) -> float:
+    """The least power of two that counts `largest` in so many bits, within what a float32 can scale by."""
+    return math.ldexp(1, max(math.frexp(largest)[1] - bits, -126))
+
+
+def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
+    layout, rows = table.encoding.layout, table.summary.rows
+    order, starts = stored_order(layout), first_cells(layout)
+    depth = rules.max_depth or MOST_LEAVES
+    whole = 1 << min(depth, MOST_LEAVES.bit_length())
+    by_level = whole <= min(rules.max_leaves or MOST_LEAVES, MOST_LEAVES)
+    leaves = max(2, min(whole, rules.max_leaves or MOST_LEAVES, rows))
+    slot_bytes = 16 * planes * int(starts[-1])
+    room = max(2, min(_HISTOGRAM_BYTES, site.memory // 8) // slot_bytes)
+    # An exchange is costly, so many nodes share one. Alone, few at a time keep their histograms in the cache.
+    batch = min((8 if by_level else 1) if alone else 64, max(1, room // 4))
+    slots = min(room, leaves + 2 * batch)
+
+    settings = np.zeros(1, state.RULES)
+    counted = rules.min_rows > 1 or 62 - 2 * rows.bit_length() >= _FINE_BITS
+    if counted and rows >= 1 << 30:
+        raise InputError("min_samples_leaf works on up to a billion rows. Use min_hessian_leaf instead.")
+    for name, value in (asdict(rules) | {"max_depth": depth, "max_leaves": leaves}).items():
+        settings[name] = value
+    settings["by_level"], settings["batch"], settings["threads"] = by_level, batch, threads
+    settings["count_bits"], settings["min_rows"] = rows.bit_length() * counted, rules.min_rows * counted
+    settings["min_hessian"] = max(rules.min_hessian, 1e-100)
+    features = np.zeros(len(layout), state.FEATURE)
+    features["first_cell"], features["size"] = starts[:-2], layout.sizes[order]
+    features["categorical"], features["zero_code"] = layout.categorical[order], layout.zero_codes[order]
+    panels, nodes = panel_shape(int((~layout.sparse).sum()))[0] + 1, 4 * leaves
+    return Growth(
+        settings,
+        np.zeros(1, state.PROGRESS),
+        np.zeros(64, np.int64),
+        features,
+        starts,
+        nodes=np.zeros(nodes, state.NODE),
+        splits=np.zeros(nodes, SPLIT),
+        heap=np.zeros(nodes, np.int64),
+        jobs=np.zeros(2 * batch, state.JOB),
+        candidates=np.zeros((4 * batch, threads), SPLIT),
+        histograms=np.empty((threads + slots, planes, int(starts[-1]), 2), np.int64),
+        free=np.zeros(slots, np.int64),
+        marks=np.zeros(2 * batch * panels, np.int64),
+        tree=np.zeros(leaves, SPLIT),
+        sums=np.zeros((threads, 4, 256), np.int64),
+        merged=np.zeros((threads, 256, 2), np.int64),
+        gains=np.zeros((threads, 4, 256)),
+        spans=np.zeros((threads, leaves, 2), np.int64),
+        spare=np.zeros((threads, BLOCK_ROWS), np.uint32),
+        codes=np.zeros((threads, 256 + BLOCK_ROWS), np.uint8),
+    )

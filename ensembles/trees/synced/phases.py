@@ -1,0 +1,116 @@
+"""The phases of growing a tree, and the loop in which threads share them.
+
+    BEGIN > PARTITION > BUILD > SEARCH > CHOOSE > PLAN > APPLY
+                ^                                   |
+                +-----------------------------------+
+
+A lone shard goes through all of them in one call. Otherwise Python runs a few at a time, once a shard, and
+exchanges histograms after BUILD and splits after CHOOSE.
+"""
+
+import numpy as np
+
+from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, yield_core
+from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.frontier import begin, finish, plan
+from silvics.ensembles.trees.synced.histogram import EMPTY, build, combine, share_out
+from silvics.ensembles.trees.synced.partition import apply_block, open_block, split_block
+from silvics.ensembles.trees.synced.splits import search
+from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Rows
+
+BEGIN, PARTITION, BUILD, SEARCH, CHOOSE, PLAN, APPLY = range(7)
+OFFERED, CLAIMED, DONE, OVER = 0, 16, 32, 1  # in `tickets`, the busy ones a cache line apart
+_SPINS = 2000
+
+
+@kernel(inline=True)
+def _search_run(growth: Growth, task: int, thread: int) -> None:
+    """Search one run of this participant's features, in both children of one job."""
+    rules, runs = growth.rules[0], growth.candidates.shape[1]
+    index, run = divmod(task, runs)
+    job, width = growth.jobs[index], rules.last_feature - rules.first_feature
+    first, last = rules.first_feature + width * run // runs, rules.first_feature + width * (run + 1) // runs
+    built = growth.histograms[growth.nodes[job.built].slot]
+    scratch = (growth.sums[thread], growth.gains[thread], growth.merged[thread])
+    for side in range(1 + (job.derived != NO_NODE)):
+        node = growth.nodes[job.derived if side else job.built]
+        cells, candidate = growth.histograms[node.slot], growth.candidates[2 * index + side, run]
+        if side:
+            start, stop = np.int64(growth.first_cells[first]), np.int64(growth.first_cells[last])
+            combine(cells, np.int64(1), built, np.int64(-1), start, stop)
+        search(cells, growth.features, first, last, rules, node, scratch, candidate)
+
+
+@kernel(inline=True)
+def _choose(growth: Growth) -> None:
+    for index in range(growth.progress[0].jobs):
+        job = growth.jobs[index]
+        for side in range(1 + (job.derived != NO_NODE)):
+            candidates, best = growth.candidates[2 * index + side], 0
+            for run in range(len(candidates)):
+                best = run if candidates[run].gain > candidates[best].gain else best
+            growth.splits[job.derived if side else job.built] = candidates[best]
+
+
+@kernel(inline=True)
+def _lead(growth: Growth, rows: Rows, phase: int) -> int:
+    """Do a phase's serial work, and return how many tasks it has."""
+    if phase in (PARTITION, APPLY):
+        return rows.bounds.shape[1]
+    if phase == BUILD:
+        return share_out(growth, rows)
+    if phase == SEARCH:
+        return growth.progress[0].jobs * growth.candidates.shape[1]
+    if phase == CHOOSE:
+        _choose(growth)
+        return 0
+    if phase == BEGIN:
+        begin(growth)
+    else:
+        plan(growth)
+    if not growth.progress[0].jobs:
+        finish(growth)
+    for mark in range(growth.progress[0].jobs * (len(growth.marks) // len(growth.jobs))):
+        growth.marks[mark] = EMPTY
+    return 0
+
+
+@kernel
+def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pairs: np.ndarray) -> None:
+    """Run phases `first` to `last`. APPLY overwrites each int32 pair with its row's leaf value, as a float64.
+
+    Thread 0 leads. The others only take tasks, so one that is slow to wake or has lost its core delays nobody.
+    """
+    tickets, progress, out = growth.tickets, growth.progress[0], pairs.view(np.float64)
+    following, spins = first, 0
+    while True:
+        offered, claimed = atomic_load(tickets, OFFERED), atomic_load(tickets, CLAIMED)
+        if claimed < offered:
+            if atomic_swap_if(tickets, CLAIMED, claimed, claimed + 1):
+                task, spins = claimed - progress.first_task, 0
+                if progress.phase == BUILD:
+                    build(growth, rows, pairs, task, thread)
+                elif progress.phase == SEARCH:
+                    _search_run(growth, task, thread)
+                elif progress.phase == APPLY:
+                    apply_block(growth, rows, out, task, thread)
+                elif progress.nodes == 1:
+                    open_block(growth.rules[0], rows, pairs, task)
+                else:
+                    split_block(growth, rows, out, task, thread)
+                atomic_add(tickets, DONE, 1)
+        elif thread == 0 and atomic_load(tickets, DONE) == offered:
+            if following < 0:
+                atomic_add(tickets, OVER, 1)
+                return
+            phase = following
+            tasks = _lead(growth, rows, phase)
+            following = -1 if phase == last else PARTITION if phase == PLAN and progress.jobs else phase + 1
+            progress.phase, progress.first_task = phase, offered
+            atomic_add(tickets, OFFERED, tasks)
+        elif thread and atomic_load(tickets, OVER):
+            return
+        elif spins < _SPINS:
+            spins += 1
+        else:
+            yield_core()

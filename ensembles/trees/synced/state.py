@@ -1,0 +1,121 @@
+"""The arrays that the grower's kernels share.
+
+A histogram cell is two int64: the sum of gradients, and the sum of hessians above `count_bits` bits that count rows.
+Features are numbered as stored here: the dense ones, then the sparse ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+BLOCK_ROWS = 1 << 16
+"""The most rows in a block. Each block is partitioned on its own, so its columns stay in one core's cache."""
+NO_NODE = -1
+
+
+def _fields(**kinds: str) -> np.dtype:
+    return np.dtype([(name, kind) for kind, names in kinds.items() for name in names.split()], align=True)
+
+
+RULES = _fields(
+    f8="min_hessian min_gain l1 l2 category_l2 max_step rate noise gradient_unit hessian_unit",
+    i8="max_depth max_leaves by_level min_rows tried allowed constrained count_bits dithered key replaying "
+    "first_feature last_feature batch threads",
+)
+"""This participant searches `first_feature` up to `last_feature`, and expands `batch` nodes a step."""
+
+PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size")
+"""Counts of what is in use: `waiting` in the heap, `free` histogram slots, and `size` splits in the finished tree."""
+
+FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code")
+
+NODE = _fields(f8="lower upper priority", i8="key depth slot left accepted")
+"""Its values lie between `lower` and `upper`. Once expanded, its children are nodes `left` and `left + 1`."""
+
+JOB = _fields(i8="parent built derived parts first_task")
+"""Partition `parent`, build one child's histogram from its rows, and derive the other's by subtraction."""
+
+SPLIT = np.dtype(
+    [
+        ("gain", "f8"),
+        ("values", "f8", 2),
+        ("covers", "f8", 2),
+        ("rows", "i8", 2),
+        ("goes_left", "u1", 32),
+        ("children", "i4", 2),
+        ("feature", "i4"),
+        ("cut", "i4"),
+        ("node", "i8"),
+    ],
+    align=True,
+)
+"""A node's best split, with a bit for each code. With feature -1 there is none, and side 0 describes the node.
+
+A finished tree is its splits, breadth first. Their `children` are later splits, or NO_NODE for a leaf.
+"""
+
+
+class Growth(NamedTuple):
+    """One tree in the making."""
+
+    rules: np.ndarray  # (1,) RULES
+    progress: np.ndarray  # (1,) PROGRESS
+    tickets: np.ndarray  # int64 counters through which threads share tasks
+    features: np.ndarray  # FEATURE
+    first_cells: np.ndarray  # (features + 2,) uint64: each feature's, then a cell for the total, then the end
+    nodes: np.ndarray  # NODE
+    splits: np.ndarray  # SPLIT, by node
+    heap: np.ndarray  # int64: the leaves that could split
+    jobs: np.ndarray  # JOB
+    candidates: np.ndarray  # (2 * jobs, runs of features) SPLIT
+    histograms: np.ndarray  # (slots, planes, cells, 2) int64. The first slots are the threads' own.
+    free: np.ndarray  # int64 slots
+    marks: np.ndarray  # (jobs * panels,) int64: whether that part of a histogram is empty, filled or being written
+    tree: np.ndarray  # SPLIT
+    sums: np.ndarray  # (threads, 4, 256) int64: room for the split search
+    gains: np.ndarray  # (threads, 4, 256) float64: likewise
+    merged: np.ndarray  # (threads, 256, 2) int64: likewise
+    spans: np.ndarray  # (threads, splits, 2) int64: room for applying a tree
+    spare: np.ndarray  # (threads, BLOCK_ROWS) uint32: room for partitioning
+    codes: np.ndarray  # (threads, 256 + BLOCK_ROWS) uint8: each code's side, then a block of a sparse column
+
+
+class Rows(NamedTuple):
+    """A shard as the kernels see it. In each block of `order`, the active rows come first, and the idle ones after.
+
+    order    | a a a a a . . | a a a a . . . |      two blocks
+    node 1   |[-----)        |[---)          |      bounds[1]
+    node 2   |      [---)    |    [---)      |      bounds[2]
+    """
+
+    by_column: np.ndarray  # (dense features, rows) uint8
+    by_row: np.ndarray  # (panels, rows, width) uint8: a panel's histogram fits a core's cache
+    column_starts: np.ndarray  # (sparse features + 1,) int64, into the next two
+    cell_rows: np.ndarray  # int32
+    cell_codes: np.ndarray  # uint8
+    row_starts: np.ndarray  # (rows + 1,) int64 into the next, or empty if no feature is sparse
+    row_cells: np.ndarray  # uint32: the histogram cells of each row's sparse features
+    active: np.ndarray  # (rows,) bool
+    planes: np.ndarray  # (rows,) uint16: the histogram plane of each row, or empty if there is one plane
+    order: np.ndarray  # (rows,) uint32
+    blocks: np.ndarray  # (blocks + 1,) int64
+    bounds: np.ndarray  # (nodes, blocks, 2) int32
+    start: int  # the position of the first row
+
+
+NO_ROWS = Rows(
+    np.empty((0, 0), np.uint8),
+    np.empty((0, 0, 0), np.uint8),
+    np.empty(0, np.int64),
+    np.empty(0, np.int32),
+    np.empty(0, np.uint8),
+    np.empty(0, np.int64),
+    np.empty(0, np.uint32),
+    np.empty(0, np.bool_),
+    np.empty(0, np.uint16),
+    np.empty(0, np.uint32),
+    np.empty(0, np.int64),
+    np.empty((0, 0, 0), np.int32),
+    0,
+)
+"""For the phases that read no rows."""
