@@ -9,9 +9,10 @@ from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import Encoder
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.records import record
-from silvics.ensembles.trees.links import AVERAGED, FOR_CLASSES, FOR_NUMBERS, linked, weighted_median
+from silvics.ensembles.trees.links import AVERAGED, FOR_CLASSES, FOR_NUMBERS, linked
 from silvics.ensembles.trees.nodes import Nodes, check_trees, is_array, require
-from silvics.ensembles.trees.trees import LEAF, Trees
+from silvics.ensembles.trees.scorer import Scorer
+from silvics.ensembles.trees.trees import Trees
 
 
 @record
@@ -32,6 +33,10 @@ class TreeEnsemble:
     def nodes(self) -> Nodes:
         return Nodes.of(self.trees)
 
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.trees)
+
     def check(self, encoder: Encoder, target: Target) -> None:
         classes = 0 if target.classes is None else len(target.classes)
         require(self.link in (FOR_CLASSES if classes else FOR_NUMBERS), "the link does not suit the target")
@@ -48,27 +53,16 @@ class TreeEnsemble:
 
     def leaves(self, encoder: Encoder, batch: Batch, threads: int = 1) -> np.ndarray:
         """(trees, rows) int32: the row of `trees.values` that each row reaches in each tree."""
-        trees, nodes, x = self.trees, self.nodes, encoder.encode(batch)
-        at = np.repeat(trees.starts[:-1], len(batch))
-        active = np.arange(len(at))
-        while len(active := active[trees.features[at[active]] != LEAF]):
-            node = at[active]
-            value, slot = x[trees.features[node], active % len(batch)], nodes.slots[node]
-            left = value <= trees.thresholds[slot]
-            sets = np.flatnonzero((nodes.sets[node] >= 0) & (value < 8 * trees.category_sets.shape[1]))
-            code = value[sets].astype(int)
-            left[sets] = trees.category_sets[nodes.sets[node[sets]], code >> 3] >> (code & 7) & 1
-            at[active] = nodes.lefts[node] + ~np.where(np.isnan(value), trees.missing_left[slot], left)
-        return nodes.slots[at].reshape(len(trees), len(batch))
+        return self._scorer.leaves(encoder, batch, threads)
 
     def margins(self, encoder: Encoder, batch: Batch, offset: np.ndarray | None = None, threads: int = 1) -> np.ndarray:
         """(rows, outputs) float64."""
-        margins = np.tile(self.base, (len(batch), 1)) + (0 if offset is None else offset[:, None])
-        leaves, values = self.leaves(encoder, batch, threads), self.trees.values
+        margins = np.empty((len(batch), len(self.base)))
+        margins[:] = self.base if offset is None else self.base + offset[:, None]
         if self.says is not None and self.link == "median":
-            return margins + weighted_median(values[leaves, 0], self.says)[:, None]
-        for output, reached in zip(self.trees.outputs, leaves):
-            margins[:, output : output + values.shape[1]] += values[reached]
+            self._scorer.add_medians(encoder, batch, self.says, margins[:, 0], threads)
+        else:
+            self._scorer.add_values(encoder, batch, margins, threads)
         return margins
 
     def predict(self, encoder: Encoder, batch: Batch, offset: np.ndarray | None, threads: int) -> np.ndarray:

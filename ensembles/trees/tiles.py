@@ -1,0 +1,129 @@
+"""The scorer's loops. They work on tiles of 512 rows, so that a set of a tile's rows is one vector of bits.
+
+Codes are shaped (tiles, columns, 512) and exits (tiles, trees, 512). Row 64j + i of a tile is bit j of a set's byte i.
+"""
+
+import numpy as np
+from numba import uint8, uint64
+
+from silvics.ensembles.kernels import kernel
+from silvics.ensembles.lanes import count_below, load, pick, repeated, store, viewed, where
+from silvics.ensembles.trees.plan import COLUMN, CROWN_SPLITS, LEFT, TEST, Plan
+
+TILE = 512
+SET_WORDS = TILE // 64
+SCRATCH_WORDS = SET_WORDS * (CROWN_SPLITS + 2)
+_STRIP = 128  # rows binned together: few enough that their cache lines last from one column to the next
+
+
+@kernel
+def fill_codes(
+    values: np.ndarray, firsts: np.ndarray, stride: int, rows: int, edges: np.ndarray, codes: np.ndarray
+) -> None:
+    """Row r of column c is `values[firsts[c] + r * stride]`. A row of `edges` holds every 16th edge, then all 256."""
+    for start in range(0, rows, _STRIP):
+        for column in range(firsts.size):
+            at, coarse = firsts[column] + start * stride, column * edges.shape[1]
+            out, many = codes[start // TILE, column], edges[column, 0] < np.inf
+            for row in range(min(_STRIP, rows - start)):
+                value = values[uint64(at + row * stride)]
+                below = 16 * count_below(edges, coarse, value) if many else 0
+                below += count_below(edges, coarse + 16 + below, value)
+                out[uint64(start % TILE + row)] = below + (value == value)
+
+
+@kernel
+def find_exits(plan: Plan, codes: np.ndarray, masks: np.ndarray, beyond: np.ndarray, exits: np.ndarray) -> None:
+    """Where each row leaves each crown. `masks` has room for a set for each range, and `beyond` for each exit."""
+    ranges, steps, nobody = plan.ranges, plan.steps, repeated(uint64(0))
+    store(beyond, 0, nobody - 1)
+    for tile in range(len(codes)):
+        for k in range(uint64(len(ranges))):
+            at, inside = (tile * codes.shape[1] + ranges[k, 0]) * TILE, repeated(uint8(0))
+            for bit in range(8):
+                inside = where(load(codes, at + 64 * bit) - ranges[k, 1] <= ranges[k, 2], inside | (1 << bit), inside)
+            store(masks, k * SET_WORDS, inside)
+        for tree in range(plan.roots.size):
+            end = SET_WORDS * (plan.exit_starts[tree + 1] - plan.exit_starts[tree])
+            store(beyond, end, nobody)
+            for k in range(uint64(plan.step_starts[tree]), uint64(plan.step_starts[tree + 1])):
+                left = load(beyond, steps[k, 2]) & load(masks, steps[k, 3])
+                store(beyond, steps[k, 0], load(beyond, steps[k, 1]) | left)
+            _write_numbers(beyond, end, exits, (tile * exits.shape[1] + tree) * TILE)
+
+
+@kernel(inner=True)
+def _write_numbers(beyond: np.ndarray, end: int, exits: np.ndarray, at: int) -> None:
+    """Turn the sets of rows at or beyond each exit into a byte a row."""
+    bit7 = _flipped(beyond, end, 7, repeated(uint64(0)))
+    bit6 = _flipped(beyond, end, 6, bit7)
+    bit5 = _flipped(beyond, end, 5, bit6)
+    bit4 = _flipped(beyond, end, 4, bit5)
+    bit3 = _flipped(beyond, end, 3, bit4)
+    bit2 = _flipped(beyond, end, 2, bit3)
+    bit1 = _flipped(beyond, end, 1, bit2)
+    bit0 = _flipped(beyond, end, 0, bit1)
+    bits = bit7, bit6, bit5, bit4, bit3, bit2, bit1, bit0
+    for part in range(8):
+        numbers = repeated(uint64(0))
+        for rows in bits:
+            numbers = numbers << 1 | rows >> part & 0x0101010101010101
+        store(exits, at + 64 * part, viewed(numbers, uint8))
+
+
+@kernel(inner=True)
+def _flipped(beyond: np.ndarray, end: int, bit: int, higher: np.ndarray) -> np.ndarray:
+    """The rows whose exit has this bit set: it flips where the next `higher` bit does, and halfway between."""
+    at = SET_WORDS << bit
+    while at < end:
+        higher, at = higher ^ load(beyond, at), at + (2 * SET_WORDS << bit)
+    return higher
+
+
+@kernel
+def add_exits(plan: Plan, exits: np.ndarray, values: np.ndarray, outputs: np.ndarray, sums: np.ndarray) -> None:
+    """For trees that are all crown: add each exit's value to `sums`, shaped (outputs, tiles * 512)."""
+    for tile in range(len(exits)):
+        for tree in range(plan.roots.size):
+            first, at = plan.exit_starts[tree], (tile * exits.shape[1] + tree) * TILE
+            to = outputs[tree] * sums.shape[1] + tile * TILE
+            for row in range(0, TILE, 8):
+                store(sums, to + row, load(sums, to + row) + pick(values, first, exits, at + row))
+
+
+@kernel
+def walk(plan: Plan, codes: np.ndarray, exits: np.ndarray, first: int, leaves: np.ndarray, moving: np.ndarray) -> None:
+    """Fill `leaves`, shaped (trees from `first` on, rows), starting from the exits or else from the roots.
+
+    All rows of a tile go down a level together, and those that arrive drop out, so no load waits for another.
+    """
+    splits, tests, rows = plan.splits, plan.tests, leaves.shape[1]
+    for tree in range(first, first + len(leaves)):
+        for tile in range(len(codes)):
+            nodes, own_codes = leaves[tree - first, tile * TILE :], codes[tile]
+            count, first_exit = uint64(0), uint64(plan.exit_starts[tree])
+            for row in range(uint64(min(TILE, rows - tile * TILE))):
+                node = plan.exits[first_exit + exits[tile, tree, row]] if len(exits) else plan.roots[tree]
+                nodes[row], moving[count], count = node if node >= 0 else ~node, row, count + uint64(node >= 0)
+            while count:
+                before, count = count, uint64(0)
+                for k in range(before):
+                    row = uint64(moving[k])
+                    split = uint64(nodes[row])
+                    code = uint64(own_codes[uint64(splits[split, COLUMN]), row])
+                    test = uint64(tests[uint64(splits[split, TEST]) + (code >> uint64(3))])
+                    node = splits[split, uint64(LEFT) + (test >> (code & uint64(7)) & uint64(1))]
+                    nodes[row], moving[count], count = node if node >= 0 else ~node, row, count + uint64(node >= 0)
+
+
+@kernel
+def add_leaves(leaves: np.ndarray, values: np.ndarray, outputs: np.ndarray, margins: np.ndarray) -> None:
+    """Add the values of (trees, rows) leaves to (rows, outputs) margins."""
+    width = uint64(values.shape[1])
+    for tree in range(len(leaves)):
+        output = uint64(outputs[tree])
+        for row in range(uint64(len(margins))):
+            leaf = uint64(leaves[tree, row])
+            margins[row, output] += values[leaf, 0]
+            for k in range(uint64(1), width):
+                margins[row, k] += values[leaf, k]
