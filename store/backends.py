@@ -35,12 +35,12 @@ class Backend(Protocol):
 
 
 @contextmanager
-def _faults(url: str, *kinds: type[Exception]) -> Iterator[None]:
+def _faults(url: str, kinds: tuple[type[Exception], ...] = (OSError,)) -> Iterator[None]:
     try:
         yield
     except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
         raise StoreError(f"Cannot use the store at {url}: {error}. Check its address and your access to it.") from None
-    except (OSError, *kinds) as error:
+    except kinds as error:
         raise StoreUnavailableError(f"The store at {url} failed: {error}. Check it, and try again.") from None
 
 
@@ -113,11 +113,11 @@ class S3:
         self._root = root.strip("/")
         self.url = f"s3://{self._root}"
         self._files = S3FileSystem(**{**options, "use_listings_cache": False})
-        self._errors = (BotoCoreError, ClientError)
+        self._errors = (OSError, BotoCoreError, ClientError)
         self._probed = False
 
     def _put(self, path: str, data: bytes) -> None:
-        with _faults(self.url, *self._errors):
+        with _faults(self.url, self._errors):
             self._files.pipe_file(f"{self._root}/{path}", data, mode="create")
 
     def check_writable(self) -> None:
@@ -142,7 +142,7 @@ class S3:
         self._put(path, data)
 
     def _read(self, path: str) -> bytes | None:
-        with _faults(self.url, *self._errors), suppress(FileNotFoundError):
+        with _faults(self.url, self._errors), suppress(FileNotFoundError):
             return self._files.cat_file(f"{self._root}/{path}")
         return None
 
@@ -151,12 +151,12 @@ class S3:
             return list(pool.map(self._read, paths))
 
     def names(self, folder: str) -> list[str]:
-        with _faults(self.url, *self._errors), suppress(FileNotFoundError):
+        with _faults(self.url, self._errors), suppress(FileNotFoundError):
             return [path.rstrip("/").rpartition("/")[2] for path in self._files.ls(f"{self._root}/{folder}")]
         return []
 
     def remove(self, folder: str) -> None:
-        with _faults(self.url, *self._errors), suppress(FileNotFoundError):
+        with _faults(self.url, self._errors), suppress(FileNotFoundError):
             for path in self._files.find(f"{self._root}/{folder}"):  # `rm` would read the prefix as a pattern
                 self._files.rm_file(path)
 

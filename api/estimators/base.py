@@ -104,15 +104,15 @@ class Estimator(BaseEstimator):
         if (recipe := self._continued(self._recipe(names, y, weights, offset))) is None:
             return self
         beside = self._beside(recipe, y, weights, offset)
-        uses = {"client": client, "like": recipe.start_from}
+        uses: dict[str, Any] = {"client": client, "like": recipe.start_from}
         source = open_source(X, beside=beside, **uses)
         valid = None if eval_set is None else self._stopping_rows(recipe, eval_set, bool(own_names), **uses)
         compute = Compute(client, self._threads())
         self.model_ = Model(training.train(recipe, source, valid, compute=compute, checkpoints=False))
         self.n_features_in_ = len(names)
-        vars(self).pop("feature_names_in_", None)
-        if own_names:
-            self.feature_names_in_ = np.array(names, object)
+        self.feature_names_in_ = np.array(names, object)
+        if not own_names:
+            del self.feature_names_in_
         if self._classifies:
             dtype = beside[recipe.target].dtype
             self.classes_ = np.array(self.model_.classes, dtype if isinstance(dtype, np.dtype) else None)

@@ -21,17 +21,23 @@ def is_table(X: Any) -> bool:
 
 def column_names(X: Any) -> list[str] | None:
     """None unless every column is named by text."""
-    names = list(X.column_names if hasattr(type(X), "column_names") else X.columns) if is_table(X) else [None]
+    if not is_table(X):
+        return None
+    names = X.columns.tolist() if isinstance(X, pd.DataFrame) else list(getattr(X, "column_names", X.columns))
     return names if all(isinstance(name, str) for name in names) else None
 
 
+def _holds_text(X: np.ndarray) -> bool:
+    return X.dtype.kind in "OU" and any(isinstance(cell, str) for cell in X.flat)
+
+
 def by_position(X: Any, estimator: Any) -> Any:
-    """A matrix of numbers, or a table whose columns are renamed as a matrix's would be."""
+    """A matrix, or a table whose columns are renamed as a matrix's would be."""
     if isinstance(X, pd.DataFrame):
         return X.set_axis(matrix_names(X.shape[1]), axis=1)
     if is_lazy(X):
         return X.rename(columns=dict(zip(X.columns, matrix_names(len(X.columns))))) if is_table(X) else X
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "iuf":
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and (X.dtype.kind in "iuf" or _holds_text(X)):
         return X
     return check_array(X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X")
 

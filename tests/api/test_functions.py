@@ -1,0 +1,63 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import silvics
+
+
+@pytest.fixture
+def model(frame):
+    return silvics.train(frame, target="late", params={"n_estimators": 20})
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(silvics, name).__name__ == name for name in silvics.__all__)
+    assert not hasattr(silvics, "absent")
+
+
+def test_predictions_do_not_depend_on_the_container(model, frame, tmp_path):
+    frame.to_parquet(tmp_path / "rows.parquet")
+    expected = model.predict_proba(frame)
+    unnamed = frame.drop(columns="late").to_numpy()
+    for data in (frame.iloc[:, ::-1], pa.table(frame), pl.from_pandas(frame), tmp_path / "rows.parquet", unnamed):
+        np.testing.assert_array_equal(model.predict_proba(data), expected)
+    np.testing.assert_array_equal(model.predict_proba(frame.iloc[[7]]), expected[[7]])
+    np.testing.assert_array_equal(model.predict(frame), np.array(model.classes)[expected.argmax(axis=1)])
+    assert model.predict_proba(frame[:0]).shape == (0, 2) and model.predict(frame[:0]).shape == (0,)
+
+
+def test_a_model_describes_measures_and_encodes(model, frame):
+    assert model.fingerprint in repr(model.describe()) and "train" not in model.metrics
+    evaluation = model.evaluate(frame)
+    assert evaluation["accuracy"] == pytest.approx((model.predict(frame) == frame.late).mean())
+    assert "95% interval" in repr(evaluation)
+    assert model.stages(frame).together[-1] == pytest.approx(evaluation["log_loss"])
+    pd.testing.assert_series_equal(model.encode(frame[5:])["size"], frame["size"][5:])
+
+
+def test_a_model_survives_the_store_and_pickle(model, frame, tmp_path):
+    store = silvics.Store(tmp_path)
+    store.promote("late", store.publish("late", model))
+    for copy in (store.load("late@production"), pickle.loads(pickle.dumps(model))):
+        assert copy.fingerprint == model.fingerprint
+        np.testing.assert_array_equal(copy.predict_proba(frame), model.predict_proba(frame))
+    scored = silvics.score("late@production", frame, tmp_path / "scores", keep="shop", store=store)
+    assert (scored.version, scored.rows) == ("late:1", 600)
+    assert pd.read_parquet(tmp_path / "scores").prediction.tolist() == model.predict(frame).tolist()
+
+
+def test_mistakes_are_named(model, frame, tmp_path):
+    for attempt, message in [
+        (lambda: model.predict(frame.drop(columns="size")), "'size'"),
+        (lambda: silvics.train(frame, frame.late), "estimators"),
+        (lambda: silvics.train(frame, "late", task="classify"), "no task"),
+        (lambda: silvics.train(frame, "late", drop=[0]), "named by text"),
+        (lambda: silvics.train(frame, "size", "tree").predict_proba(frame), "no probabilities"),
+        (lambda: silvics.Store(tmp_path).publish("late", silvics.BaggingRegressor()), "not a trained"),
+    ]:
+        with pytest.raises(silvics.InputError, match=message):
+            attempt()
