@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from unicodedata import normalize
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -92,9 +93,9 @@ def _cast(cells: pa.ChunkedArray, *types: pa.DataType) -> pa.ChunkedArray | None
 
 def decimal_mark(columns: Iterable[pa.ChunkedArray], separator: str) -> str | None:
     """The mark that a file's numbers prove, as 1,5 does and 1,500 does not. Between commas only a point is taken."""
-    proved = set()
+    proved: set[str] = set()
     for cells in columns:
-        first = _without(pc.utf8_trim_whitespace(cells[: 10 * _PROBE_ROWS]), ("", *MISSING, *MISSING_IF_ORDERED))
+        first = _without(pc.utf8_trim_whitespace(cells[: 2 * _PROBE_ROWS]), ("", *MISSING, *MISSING_IF_ORDERED))
         fitting = [mark for mark in ".," if _all_match(first, _number_pattern(mark))]
         proved.update(fitting if len(fitting) == 1 else ())
     return proved.pop() if len(proved) == 1 and (separator != "," or proved == {"."}) else None
@@ -124,6 +125,8 @@ class Typing:
 
     def _typed(self, name: str, raw: pa.ChunkedArray) -> pa.ChunkedArray:
         stated, expected = self.reading.missing, self.uses.expected.get(name)
+        if (clean := self._clean_numbers(name, raw)) is not None:
+            return clean
         text = _without(_composed(pc.utf8_trim_whitespace(raw)), ("", *(MISSING if stated is None else stated)))
         if expected is not None and expected.kind is Kind.CATEGORY:
             return _as_trained(raw, text, expected)
@@ -140,12 +143,25 @@ class Typing:
             _warn_of_twins(name, text)
         return text
 
+    def _clean_numbers(self, name: str, raw: pa.ChunkedArray) -> pa.ChunkedArray | None:
+        """A short cut for most columns: plain numbers that nothing could make into codes, dates or thousands."""
+        expected, stated = self.uses.expected.get(name), self.reading.missing
+        open_to_doubt = expected.kind is not Kind.NUMBER if expected else self.uses.names(name) or self.reading.dates
+        if open_to_doubt or not _all_match(raw[:_PROBE_ROWS], _PLAIN + "|^NA$"):
+            return None
+        cells = _without(raw, MISSING if stated is None else stated)
+        pointed = self.decimal == "." or (self.decimal is None and self.separator != ";")
+        typed = _cast(cells, pa.int64(), *[pa.float64()] * pointed)
+        if typed is None or (pc.max(pc.abs(typed)).as_py() or 0) >= 2**53:
+            return None
+        return typed if _all_match(cells.filter(pc.starts_with(cells, "0")), r"^0($|\.)") else None
+
     def _apparent_kind(self, cells: pa.ChunkedArray) -> Kind:
         """What at least half of the cells look like, so that a stray one is an error and not a change of kind."""
         present = cells.drop_null()
         if not len(present):
             return Kind.CATEGORY
-        probe = present.take(pa.array(range(0, len(present), max(1, len(present) // (10 * _PROBE_ROWS)))))
+        probe = present.take(np.arange(0, len(present), max(1, len(present) // (2 * _PROBE_ROWS))))
         if _share(probe, DATE_LIKE) >= 0.5 or fits_pattern(probe, self.reading.dates):
             return Kind.TIMESTAMP
         if _all_match(present, TIME):

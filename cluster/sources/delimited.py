@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import logging
 import lzma
 import re
 import zipfile
@@ -87,7 +88,12 @@ def _read(file: File, copy: Path, database: Any, reading: Reading) -> _Text:
         separator, table = _parse(copy, database, reading)
     except duckdb.InvalidInputException as error:
         raise InputError(_explained(file, str(error), reading.skip_rows or 0)) from None
-    table = _from_header(_without_empty_rows(table), reading)
+    filled = _without_empty_rows(table)
+    if skipped := len(table) - len(filled):
+        logging.getLogger("silvics").warning(
+            "Skipped %d row(s) of %s that have nothing in any cell.", skipped, file.name
+        )
+    table = _from_header(filled, reading)
     if not table.num_rows:
         raise InputError(f"{file.name} is empty. Give it a header and rows, or remove it.")
     names = [normalize("NFC", column[0].as_py() or "").strip() for column in table.columns]
@@ -154,7 +160,7 @@ def _parse(path: Path, database: Any, reading: Reading) -> tuple[str, pa.Table]:
         return ",", pa.table({})
     separator, escape, width = _sniff(path, database, reading.separator, len(head))
     query = f"""FROM read_csv($path, {_DIALECT}, auto_detect = false, delim = $separator, quote = '"',
-        escape = $escape, skip = $titles, columns = $columns, max_line_size = 16000000)"""
+        escape = $escape, skip = $titles, columns = $columns)"""
     given = {
         "path": str(path),
         "separator": separator,
@@ -211,7 +217,7 @@ def _explained(file: File, error: str, skipped: int) -> str:
     """DuckDB's complaint without the line that it quotes."""
     line = re.search(r"Error on Line: (\d+)", error)
     place = f"Line {int(line[1]) + skipped:,} of {file.name}" if line else file.name
-    if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error):
+    if (counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error)) and counts[1] != "1":
         fault = (
             f"has {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than the {counts[1]} of other lines"
         )

@@ -149,9 +149,11 @@ def _find(filesystem: AbstractFileSystem, path: str) -> list[Found]:
         root, listing = path, filesystem.find(path, detail=True)
         if not listing and not filesystem.exists(path):
             raise InputError(_missing(filesystem, path))
+    if isinstance(filesystem, LocalFileSystem):
+        listing = _followed(filesystem, listing, {os.path.realpath(root)})
     _refuse_tables(filesystem, root, listing)
     found = []
-    for member in sorted(listing, key=_natural):
+    for member in sorted(listing, key=lambda member: _natural(member[len(root) :])):
         if listing[member]["type"] == "directory" or member.endswith("/") or _is_hidden(member[len(root) :]):
             continue
         named_text = has_magic(path) and _OTHER_TEXT.search(path) and "." in posixpath.basename(path)
@@ -160,6 +162,20 @@ def _find(filesystem: AbstractFileSystem, path: str) -> list[Found]:
     if not found:
         raise InputError(f"There is no Parquet or CSV file at {_named(filesystem, path)}. Check the path.")
     return found
+
+
+def _followed(filesystem: LocalFileSystem, listing: dict[str, Any], seen: set[str]) -> dict[str, Any]:
+    """The listing with each symbolic link replaced by what it points to, and no folder entered twice."""
+    followed = {}
+    for path, details in listing.items():
+        if not details["islink"] or not os.path.exists(path):
+            followed[path] = details
+        elif not os.path.isdir(path):
+            followed[path] = filesystem.info(path)
+        elif (real := os.path.realpath(path)) not in seen:
+            seen.add(real)
+            followed |= _followed(filesystem, filesystem.find(path, detail=True), seen)
+    return followed
 
 
 def _missing(filesystem: AbstractFileSystem, path: str) -> str:

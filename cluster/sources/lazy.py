@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 from uuid import uuid4
 
@@ -68,6 +69,8 @@ class _Opener:
     """What a task needs to open a partition. Being opaque, it is not taken apart by Dask."""
 
     def __init__(self, column: str | None, uses: Uses) -> None:
+        if hasattr(model := uses.like, "predictor"):  # which may be large, and has no say in reading
+            uses = replace(uses, like=SimpleNamespace(encoder=model.encoder, target=model.target, card=model.card))
         self.column, self.uses = column, uses
 
     def __call__(self, partition: Any) -> Rows:

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from functools import lru_cache
+from itertools import compress
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +21,7 @@ from silvics.ensembles.data import matrix_names
 from silvics.ensembles.encoding.values import unreadable
 from silvics.ensembles.errors import InputError
 
-_Column = pa.Array | pa.ChunkedArray
+_Column: TypeAlias = pa.Array | pa.ChunkedArray
 _ARROW_TYPES = {np.dtype(code): pa.from_numpy_dtype(np.dtype(code)) for code in "bhilqBHILQefd"}
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -44,7 +46,7 @@ def open_object(data: Any, uses: Uses) -> Rows:
     if isinstance(data, pa.Table | pa.RecordBatch):
         return _open_table(data, uses)
     if comes_from(data, "polars", "DataFrame"):
-        return _open_table(data.to_arrow(), uses)
+        return _open_columns(data.columns, data.get_columns(), uses, data.height)
     if hasattr(data, "__arrow_c_stream__") and len(getattr(data, "shape", (0, 0))) == 2:
         with suppress(pa.ArrowInvalid):
             return _open_table(pa.table(data), uses)
@@ -53,7 +55,8 @@ def open_object(data: Any, uses: Uses) -> Rows:
 
 def open_column(name: str, values: Any, uses: Uses) -> Rows:
     """One value a row, from any kind of sequence."""
-    if len(shape := getattr(values, "shape", ())) == 2 and shape[1] == 1:
+    shape: tuple[int, ...] = getattr(values, "shape", ())
+    if len(shape) == 2 and shape[1] == 1:
         values = values.iloc[:, 0] if hasattr(values, "iloc") else np.asarray(values)[:, 0]
     elif len(shape) > 1:
         raise InputError(f"{name!r} has the shape {shape}, but should be a 1d array. Give one value a row.")
@@ -72,7 +75,7 @@ def _open_python(data: Any, uses: Uses) -> Rows:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _open_columns(data.dtype.names, [data[name] for name in data.dtype.names], uses)
     if isinstance(data, np.ma.MaskedArray):
-        return _open_array(np.where(np.ma.getmaskarray(data), None, data.data), uses)
+        return _open_array(np.where(np.ma.getmaskarray(data), np.array(None), data.data), uses)
     if not isinstance(data, Sequence) and not hasattr(data, "__array__"):
         raise InputError(
             f"Cannot read data of type {type(data).__name__}. "
@@ -207,18 +210,26 @@ def _from_library(values: Any) -> _Column:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if comes_from(values, "polars", "Series"):
-        return values.to_arrow()
+        if str(values.dtype) not in ("Object", "Int128", "UInt128"):  # Arrow has no such types
+            return values.to_arrow()
+        values = values.to_list()
     if comes_from(values, "pandas", "Series", "Index"):
         values = values.array
     if comes_from(values, "pandas", "Categorical") and _is_range(values.categories):
         values = values.rename_categories([str(category) for category in values.categories])
-    elif comes_from(values, "pandas.arrays", "PeriodArray"):
-        values = values.to_timestamp()
     elif comes_from(values, "pandas.arrays", "SparseArray", "NumpyExtensionArray") and not values.dtype.name.startswith(
         "str"
     ):
         values = np.asarray(values)
-    return pa.array(values, from_pandas=True)
+    array = pa.array(values, from_pandas=True)
+    untyped = not hasattr(values, "dtype") or values.dtype.name == "object"
+    if (
+        untyped
+        and pa.types.is_temporal(array.type)
+        and len(set(map(type, compress(values, array.is_valid().to_pylist())))) > 1
+    ):
+        raise TypeError("Arrow would force every cell into the type of the first")
+    return array
 
 
 def _is_range(categories: Any) -> bool:
@@ -227,7 +238,7 @@ def _is_range(categories: Any) -> bool:
 
 def _from_cells(cells: list[Any], as_labels: bool) -> pa.Array | None:
     """Python objects of several types: numbers of any sort go together, and labels can be spelled out."""
-    from pandas import isna
+    from pandas import isna, to_datetime
 
     cells = [None if isna(cell) is True else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
@@ -236,6 +247,8 @@ def _from_cells(cells: list[Any], as_labels: bool) -> pa.Array | None:
             return pa.array([cell if cell is None else int(cell) for cell in cells], pa.decimal128(38, 0))
         if all(isinstance(cell, Real | Decimal | np.bool_) for cell in present):
             return pa.array([cell if cell is None else float(cell) for cell in cells], pa.float64())
+        if all(isinstance(cell, date) for cell in present):
+            return pa.array(to_datetime(cells, utc=True), from_pandas=True)
         if as_labels:
             return pa.array([cell if cell is None else str(cell) for cell in cells], pa.large_string())
     return None

@@ -1,5 +1,5 @@
 import pickle
-from datetime import datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import dask.array as da
@@ -55,7 +55,7 @@ def test_unusual_pandas_columns():
             0: pd.Series([Decimal("1.5"), True], dtype=object),
             "huge": pd.Series([2**70, None], dtype=object),
             "band": pd.cut([1, 5], [0, 2, 9]),
-            "month": pd.period_range("2024-01", periods=2, freq="M"),
+            "when": [date(2024, 1, 1), datetime(2024, 2, 1, 5)],
             "sparse": pd.arrays.SparseArray([0, 3]),
         }
     )
@@ -63,9 +63,16 @@ def test_unusual_pandas_columns():
         "0": [1.5, 1],
         "huge": [2**70, None],
         "band": ["(0, 2]", "(2, 9]"],
-        "month": [datetime(2024, 1, 1), datetime(2024, 2, 1)],
+        "when": [datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 2, 1, 5, tzinfo=UTC)],
         "sparse": [0, 3],
     }
+
+
+def test_polars_types_that_arrow_lacks():
+    frame = pl.DataFrame(
+        {"wide": pl.Series([1, 2**70], dtype=pl.Int128), "any": pl.Series(["a", "b"], dtype=pl.Object)}
+    )
+    assert read_all(open_source(frame)) == {"wide": [1, 2**70], "any": ["a", "b"]}
 
 
 def test_a_faulty_column_is_refused_only_if_used():

@@ -75,6 +75,16 @@ def test_globs_lists_and_names_that_look_like_globs(tmp_path):
     assert read_all(open_source([paths[1], str(paths[0])]))["x"] == [1, 0]
 
 
+def test_symbolic_links_are_followed(tmp_path):
+    stored = write_parquet(tmp_path / "blobs/a.parquet", {"x": [1]})
+    (tmp_path / "view/k=1").mkdir(parents=True)
+    (tmp_path / "view/k=1/a.parquet").symlink_to(stored)
+    (tmp_path / "view/k=2").symlink_to(stored.parent)
+    (tmp_path / "view/loop").symlink_to(".")
+    for path in ("view", "view/k=*", "view/k=*/*.parquet"):
+        assert read_all(open_source(tmp_path / path)) == {"x": [1, 1], "k": [1, 2]}
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
