@@ -62,8 +62,7 @@ def _hush() -> None:
 def _server(*, scheduling: bool) -> Iterator[str | None]:
     """Use the configured server, or start one and yield its address."""
     from prefect import get_client
-    from prefect.logging.handlers import APILogHandler
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.settings import PREFECT_API_URL
 
     if url := PREFECT_API_URL.value():
         with get_client(sync_client=True) as client:
@@ -72,17 +71,5 @@ def _server(*, scheduling: bool) -> Iterator[str | None]:
                 raise ClusterError(f"{silent} Start it, or unset PREFECT_API_URL.")
         yield None
         return
-    os.environ["no_proxy"] = ",".join(
-        filter(None, [os.environ.get("no_proxy", os.environ.get("NO_PROXY")), "127.0.0.1"])
-    )
-    with (
-        local_server(scheduling=scheduling, meanwhile=lambda: import_module("silvics.flows.flow")) as address,
-        temporary_settings({PREFECT_API_URL: f"{address}/api"}),
-    ):
-        try:
-            yield address
-        finally:
-            from prefect.events.worker import EventsWorker
-
-            APILogHandler.flush()
-            EventsWorker.drain_all(timeout=10)
+    with local_server(scheduling=scheduling, meanwhile=lambda: import_module("silvics.flows.flow")) as address:
+        yield address

@@ -45,6 +45,8 @@ def run_job(job: Job, run: Run, observer: Observer | None = None) -> Outcome:
             observer.say(summary_text(summary))
         summaries.append(summary)
 
+    for name in job.models:
+        store.check_writable(name)
     if job.scoring:
         _check_scoring(job, job.scoring, run, store)
     workers = None if cluster.scheduler or cluster.workers == 0 else cluster.workers or 1

@@ -16,7 +16,10 @@ _START_SECONDS, _STOP_SECONDS = 300, 10
 
 @contextmanager
 def local_server(*, scheduling: bool, meanwhile: Callable[[], object] = lambda: None) -> Iterator[str]:
-    """Start a server on the user's Prefect database, and yield its address. `scheduling` needs all its services."""
+    """Start and use a server on the user's Prefect database, and yield its address.
+
+    `scheduling` needs all its services. `meanwhile` is called while it starts.
+    """
     import httpx
     from prefect.settings import get_current_settings
 
@@ -57,7 +60,8 @@ def local_server(*, scheduling: bool, meanwhile: Callable[[], object] = lambda: 
                         f"Prefect's server did not start ({lines[-1][:300]}). Set PREFECT_HOME to a new, writable"
                         " folder, or PREFECT_API_URL to a server."
                     ) from None
-            yield address
+            with _in_use(address):
+                yield address
         finally:
             if server:
                 try:
@@ -65,6 +69,28 @@ def local_server(*, scheduling: bool, meanwhile: Callable[[], object] = lambda: 
                 except subprocess.TimeoutExpired:
                     server.kill()
                     server.wait()
+
+
+@contextmanager
+def _in_use(address: str) -> Iterator[None]:
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    direct = os.environ.get("no_proxy", os.environ.get("NO_PROXY"))
+    os.environ["no_proxy"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"  # no proxy can reach it
+    with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
+        try:
+            yield
+        finally:
+            flush()
+
+
+def flush() -> None:
+    """Send the logs and events that Prefect's client still holds."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all(timeout=_STOP_SECONDS)
+    EventsWorker.drain_all(timeout=_STOP_SECONDS)
 
 
 def _serve(listener: socket.socket, scheduling: bool) -> None:

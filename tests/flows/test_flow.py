@@ -21,7 +21,7 @@ from nights import BY_KEY, day_of, write_days, write_job
 
 from silvics.ensembles.errors import ClusterError, InputError
 from silvics.flows import pipeline
-from silvics.flows.server import local_server
+from silvics.flows.server import flush, local_server
 
 SILVICS = [sys.executable, "-c", "import sys; from silvics.cli import main; sys.exit(main())"]
 SCORING = '[scoring]\npath = "feed"\noutput = "scores/{date:%Y-%m-%d %H%M%S}"\n'
@@ -101,14 +101,8 @@ def test_a_schedule_runs_on_its_own_server_one_run_at_a_time(tmp_path, store):
 @pytest.fixture(scope="module")
 def server():
     """The address of a server that Prefect is configured to use."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogHandler
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    with local_server(scheduling=False) as address, temporary_settings({PREFECT_API_URL: f"{address}/api"}):
+    with local_server(scheduling=False) as address:
         yield address
-        APILogHandler.flush()
-        EventsWorker.drain_all()
 
 
 @pytest.fixture
@@ -158,17 +152,13 @@ def test_only_passing_faults_are_retried_and_not_for_ever(job_flow, job, monkeyp
 
 
 def test_no_credential_reaches_prefect_a_log_or_the_store(job_flow, job, tmp_path, monkeypatch, capfd):
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogHandler
-
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     wrapped = ClusterError("The mirror is down")
     wrapped.__cause__ = OSError(f"signed with {SECRET}")
     failing(monkeypatch, wrapped, RuntimeError(f"refused at s3://me:{SECRET}-2@bucket with key {SECRET}"))
     with pytest.raises(RuntimeError, match=r"refused at s3://bucket with key \*\*\*"):
         job_flow(job)
-    APILogHandler.flush()
-    EventsWorker.drain_all()
+    flush()
     database = b"".join(file.read_bytes() for file in Path(os.environ["PREFECT_HOME"]).glob("prefect.db*"))
     stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     assert b"refused at s3://bucket" in database

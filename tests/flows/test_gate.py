@@ -14,7 +14,7 @@ def decision_of(path, number=0):
 
 
 def test_five_nights_on_a_sliding_window(tmp_path, store):
-    window = "filter = \"day > '{date-3d}'\""
+    window = "filter = \"day > '{date-3d}'\"\ndrop = ['day', 'customer']"
     scoring = '[scoring]\npath = "feed"\nfilter = "day == \'{date}\'"\noutput = "scores/{date}"'
     path = write_job(tmp_path, BY_TIME + LENIENT + scoring, data=window)
 
@@ -106,7 +106,7 @@ def test_only_rows_that_neither_trained_on_are_compared(tmp_path):
 
 
 def test_a_change_of_rule_compares_on_what_both_rules_hold_out(held):
-    result = night(write_job(held, BY_TIME + LENIENT)).as_json()["models"][0]
+    result = night(write_job(held, BY_TIME + LENIENT, data='drop = ["customer"]')).as_json()["models"][0]
     assert result["outcome"] == "promoted" and result["test_rows"] == 400 and 50 < result["figures"]["rows"] < 110
 
 
@@ -124,7 +124,8 @@ def test_separate_data_is_fair_only_if_the_holder_did_not_train_on_it(tmp_path):
     write_days(tmp_path / "more", [6, 7])
     rule = '[holdout]\nby = "data"\npath = "test/feed"\n' + LENIENT
     night(write_job(tmp_path, rule, params=WEAK))
-    assert decision_of(path := write_job(tmp_path, rule)).outcome == "promoted"
+    path = write_job(tmp_path, rule)
+    assert decision_of(path).outcome == "promoted"
     path.write_text(path.read_text().replace('"feed"', '"more/feed"').replace('"test/feed"', '"feed"'))
     assert "cannot be compared" in decision_of(path).reason
 

@@ -48,10 +48,10 @@ def test_a_job_trains_evaluates_publishes_and_scores(tmp_path, store):
 
 def test_a_filter_never_opens_the_partitions_it_rules_out(tmp_path):
     write_days(tmp_path, range(5))
-    (tmp_path / "feed" / f"day={day_of(0)}" / "part-0.parquet").write_bytes(b"PAR1 damaged")
-    assert days(split_of(write_job(tmp_path, data=WINDOW), 3).train) == [1, 2, 3]
     with pytest.raises(InputError, match=r"no rows where day > '2024-03-13'"):
-        split_of(tmp_path / "job.toml", 15)
+        split_of(write_job(tmp_path, data=WINDOW), 15)
+    (tmp_path / "feed" / f"day={day_of(0)}" / "part-0.parquet").write_bytes(b"PAR1 damaged")
+    assert days(split_of(tmp_path / "job.toml", 3).train) == [1, 2, 3]
 
 
 def test_unchanged_data_and_settings_make_no_new_version(tmp_path, store):
