@@ -34,7 +34,7 @@ class Subset(Rows):
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.base.fingerprint.encode())
         for start in range(0, len(self.mask), _BLOCK):
-            digest.update(np.packbits(self._bits(start, _BLOCK)))
+            digest.update(np.packbits(self._bits(start, _BLOCK)).tobytes())
         return digest.hexdigest()
 
     @cached_property

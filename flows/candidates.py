@@ -136,7 +136,7 @@ class Candidate:
                 seen,
             ):
                 return version
-        lineage = {
+        lineage: dict[str, Any] = {
             "holdout": seen,
             "job": self.setting.job.model_dump(exclude_defaults=True),
             "flow_run": {"id": run.id, "date": run.date.isoformat(), "backfill": run.backfill},

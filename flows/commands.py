@@ -61,15 +61,20 @@ def _hush() -> None:
 @contextmanager
 def _server(*, scheduling: bool) -> Iterator[str | None]:
     """Use the configured server, or start one and yield its address."""
+    import httpx
     from prefect import get_client
     from prefect.settings import PREFECT_API_URL
 
     if url := PREFECT_API_URL.value():
         with get_client(sync_client=True) as client:
-            if error := client.api_healthcheck():
-                silent = f"No Prefect server answered at {scrubbed(url)} ({type(error).__name__})."
+            if fault := client.api_healthcheck():
+                silent = f"No Prefect server answered at {scrubbed(url)} ({type(fault).__name__})."
                 raise ClusterError(f"{silent} Start it, or unset PREFECT_API_URL.")
-        yield None
+        try:
+            yield None
+        except httpx.HTTPError as error:
+            failed = scrubbed(f"The Prefect server at {url} failed: {error!r:.200}.")
+            raise ClusterError(f"{failed} Check it and your credentials for it.") from None
         return
     with local_server(scheduling=scheduling, meanwhile=lambda: import_module("silvics.flows.flow")) as address:
         yield address

@@ -46,10 +46,11 @@ def _guarded(work: Callable[[], T]) -> T:
 def _task(name: str, work: Callable[[], T], **options: Any) -> T:
     """A task with no arguments and no kept result, so that Prefect hashes and stores nothing of the data."""
 
+    @task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, **options)
     def step() -> T:
         return _guarded(work)
 
-    return task(step, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, **options)()
+    return step()
 
 
 class _Reporter(Observer):

@@ -1,6 +1,7 @@
 """A job file: reading it, and checking its sections against each other."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -96,6 +97,13 @@ def read_job(path: str | os.PathLike[str]) -> Job:
         return Job.model_validate(given, context=str(file.parent))
     except ValidationError as error:
         raise InputError(f"In {path}{_fault(error)}") from None
+
+
+def keys_for_flags(message: str) -> list[str]:
+    """The keys that stand in a job file for the flags that a message advises."""
+    keys = {key: key for key in (*Data.model_fields, "keep", "overwrite")} | {"feature": "features", "model": "kind"}
+    flags = dict.fromkeys(flag.replace("-", "_") for flag in re.findall(r" --([a-z-]+)", message))
+    return [repr(keys[flag]) for flag in flags if flag in keys]
 
 
 def _fault(error: ValidationError) -> str:

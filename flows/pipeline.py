@@ -8,11 +8,12 @@ from silvics.cluster.compute import open_compute
 from silvics.cluster.scoring import Scored, check_output, score
 from silvics.cluster.selection import require
 from silvics.ensembles.card import DataSummary
+from silvics.ensembles.errors import InputError
 from silvics.ensembles.metrics import metric_name
 from silvics.flows.candidates import Candidate, Setting
 from silvics.flows.checks import check_scored, check_training
 from silvics.flows.dates import Run, dated, follows_date
-from silvics.flows.job import Job
+from silvics.flows.job import Job, keys_for_flags
 from silvics.flows.outcome import Outcome, Result
 from silvics.flows.promotion import decide, holder_of
 from silvics.flows.sections import Data, Gate, Scoring
@@ -37,7 +38,16 @@ class Observer:
 
 
 def run_job(job: Job, run: Run, observer: Observer | None = None) -> Outcome:
-    observer, store, cluster = observer or Observer(), job.open_store(), job.cluster
+    try:
+        return _run(job, run, observer or Observer())
+    except InputError as error:
+        if keys := keys_for_flags(str(error)):
+            error.args = (f"{error} In a job file, that is the key {' or '.join(keys)}.",)
+        raise
+
+
+def _run(job: Job, run: Run, observer: Observer) -> Outcome:
+    store, cluster = job.open_store(), job.cluster
     summaries: list[DataSummary] = []
 
     def hear(summary: DataSummary) -> None:

@@ -37,11 +37,11 @@ def scrubbed(text: str) -> str:
 
 def scrubbed_error(error: Exception) -> Exception:
     """A like error with no cause and a scrubbed text. An unforeseen one keeps its traceback, as text."""
-    if isinstance(error, SilvicsError):
+    if isinstance(error, SilvicsError | _Unforeseen):
         return type(error)(scrubbed(str(error)))
     if isinstance(error, OSError):
         kind = InputError if isinstance(error, _LASTING) else ClusterError
         return kind(scrubbed(f"A file or a service could not be used: {error}. Check it, and run again."))
-    return (
-        error if isinstance(error, _Unforeseen) else _Unforeseen(scrubbed("".join(traceback.format_exception(error))))
-    )
+    if isinstance(error, MemoryError):
+        return MemoryError()
+    return _Unforeseen(scrubbed("".join(traceback.format_exception(error))))

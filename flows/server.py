@@ -1,5 +1,6 @@
 """A Prefect server on loopback, in a process of its own that ends with its caller."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -94,10 +95,13 @@ def flush() -> None:
 
 
 def _serve(listener: socket.socket, scheduling: bool) -> None:
+    gc.disable()  # loading makes millions of objects and little garbage
     import uvicorn
     from prefect.server.api.server import create_app
 
     server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=not scheduling, final=True), log_level="error"))
+    gc.freeze()
+    gc.enable()
 
     def end_with_caller() -> None:
         os.read(sys.stdin.fileno(), 1)

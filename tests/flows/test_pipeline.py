@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -197,6 +199,34 @@ def test_going_on_from_a_version_needs_test_rows_that_it_never_saw(tmp_path):
     assert night(write_job(tmp_path, BY_KEY + more)).models[1].decision.outcome == "published"
     with pytest.raises(InputError, match="may have trained on this job's test rows"):
         night(write_job(tmp_path, BY_TIME + more))
+
+
+def test_advice_names_the_jobs_key(tmp_path):
+    write_days(tmp_path, [0], late=[1, 2, 3, 4] * 100)
+    with pytest.raises(InputError, match="In a job file, that is the key 'task'"):
+        night(write_job(tmp_path))
+
+
+def test_a_csv_job_reads_as_it_is_told_and_holds_out_by_its_dates(tmp_path):
+    rows = [f"{k % 20 + 1:02}/03/2024;{k:03};{k % 7},5;{'yes' if k % 7 > 3 else 'no'}" for k in range(400)]
+    (tmp_path / "feed.csv").write_text("\n".join(["day;id;size;late", *rows]))
+    reading = 'separator = ";"\ndecimal = ","\ndates = "day-first"\n'
+    scoring = f'[scoring]\npath = "feed.csv"\noutput = "scores"\nkeep = ["id"]\n{reading}'
+    path = write_job(tmp_path, BY_TIME.replace("1d", "5d") + scoring, data=reading + 'derived.half = "size / 2"')
+    path.write_text(path.read_text().replace('"feed"', '"feed.csv"'))
+    (model,) = night(path).as_json()["models"]
+    assert (model["rows"], model["test_rows"], model["metrics"]["test"]["accuracy"]) == (300, 100, 1)
+    assert pq.read_table(tmp_path / "scores")["id"][7].as_py() == "007"
+
+
+def test_data_store_and_scores_can_all_be_on_s3(tmp_path, bucket):
+    write_days(tmp_path, range(4))
+    s3 = fsspec.filesystem("s3", skip_instance_cache=True)
+    s3.put(str(tmp_path / "feed"), f"{bucket}/feed", recursive=True)
+    path = write_job(tmp_path, BY_TIME + "[gate]\n" + SCORING, data=WINDOW)
+    path.write_text(re.sub('"(feed|store|scores)', rf'"{bucket}/\1', path.read_text()))
+    assert [night(path, 3).outcome for _ in range(2)] == ["promoted", "unchanged"]
+    assert json.loads(s3.cat_file(f"{bucket}/scores/{day_of(3)}/_scores.json"))["version"] == "late:1"
 
 
 def test_a_cluster_gives_the_same_version(tmp_path, cluster):
