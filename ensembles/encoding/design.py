@@ -17,6 +17,7 @@ from silvics.ensembles.encoding.profile import MOST_COUNTED, Profile, profile
 from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.encoding.statistics import Statistics
 from silvics.ensembles.encoding.summary import summarise
+from silvics.ensembles.encoding.suspects import row_ids
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.encoding.task import class_weights, target_of
 from silvics.ensembles.encoding.values import Kind
@@ -64,7 +65,8 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
         if counts.labels is None:
             found.categories[name] = Counts.of(sample.column(name), MOST_COUNTED)
     if recipe.start_from is None:
-        columns, left_out = _kept(plan.candidates, found, few, nulls)
+        ids = set(row_ids(plan.candidates, sample)) - {*(recipe.features or ()), *recipe.derived}
+        columns, left_out = _kept(plan.candidates, found, few, nulls, ids)
         features, crossed = _features(site, recipe, plan, columns, Statistics(target, found, folds))
         derived = needed(plan.derived, {*(column.name for column in columns), *filter(None, [recipe.offset])})
         encoder = Encoder(columns, features, derived, plan.order)
@@ -80,7 +82,7 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
 
 
 def _kept(
-    candidates: Sequence[Column], found: Profile, few: dict[str, np.ndarray], nulls: dict[str, int]
+    candidates: Sequence[Column], found: Profile, few: dict[str, np.ndarray], nulls: dict[str, int], ids: set[str]
 ) -> tuple[tuple[Column, ...], dict[str, str]]:
     """The columns that a tree could learn from, with vocabularies, and the reasons against the others."""
     kept, reasons = [], {}
@@ -89,6 +91,8 @@ def _kept(
         distinct = len(few[column.name] if counts is None else counts.labels or ())
         if distinct + bool(nulls[column.name]) < 2:
             reasons[column.name] = "one value" if distinct else "all null"
+        elif column.name in ids:
+            reasons[column.name] = "a row id, used only if named by --feature"
         elif counts is None:
             kept.append(column)
         elif len(vocabulary := _vocabulary(counts)):

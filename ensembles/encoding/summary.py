@@ -8,10 +8,11 @@ from silvics.ensembles.encoding.census import Counts
 from silvics.ensembles.encoding.encoder import Encoder
 from silvics.ensembles.encoding.profile import Profile
 from silvics.ensembles.encoding.ragged import Ragged
+from silvics.ensembles.encoding.suspects import target_copies
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.encoding.values import Kind
 
-_COMMONEST, _CHECKED_ROWS = 20, 2000
+_COMMONEST = 20
 _DECILES = np.arange(1, 10) / 10
 _USES = {"value": "by value", "category": "as categories", "mean": "target means", "count": "counts"}
 
@@ -48,7 +49,7 @@ def summarise(
         task, outcome = "classification", _of_categories(heading, found.labels, len(target.classes))
     warnings = tuple(
         f"Column {name!r} looks like a copy of the target. Unless it is known at scoring time, pass --drop {name}."
-        for name in _copies(encoder, sample, y)
+        for name in target_copies(encoder, encoder.extended(found.sample[0]), sample, y)
     )
     return DataSummary(found.rows, rows - found.rows, task, outcome, tuple(columns), left_out, warnings)
 
@@ -76,21 +77,3 @@ def _of_categories(heading: tuple[str, str, str, int], counts: Counts, most: int
     listed = counts.counts[commonest]
     totals = np.append(listed, counts.counts.sum() - listed.sum()).astype(np.int64)
     return ColumnSummary(*heading, totals, categories=counts.labels.take(commonest))
-
-
-def _copies(encoder: Encoder, sample: Ragged, y: np.ndarray) -> list[str]:
-    """The columns that give away the target: one value a class, or a straight line through a numeric target."""
-    step = max(1, len(y) // _CHECKED_ROWS)
-    if sample.rows is not None or len(y) < 8:
-        return []
-    table, y = sample.dense()[:, ::step], y[::step]
-    with np.errstate(all="ignore"):
-        if y.dtype.kind == "f":
-            table, y = table - table.mean(axis=1, keepdims=True), y - y.mean()
-            copied = np.einsum("fr,r->f", table, y) ** 2 > 0.99999 * np.einsum("fr,fr->f", table, table) * (y * y).sum()
-        else:
-            _, firsts, classes = np.unique(y, return_index=True, return_inverse=True)
-            typical = table[:, firsts]
-            copied = (np.diff(np.sort(typical, axis=1), axis=1) > 0).all(axis=1) & (1 < len(firsts) <= len(y) / 2)
-            copied[copied] = (table[copied] == typical[copied][:, classes]).all(axis=1)
-    return list(dict.fromkeys(encoder.columns[encoder.features[index].column].name for index in np.flatnonzero(copied)))
