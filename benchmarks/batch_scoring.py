@@ -1,11 +1,13 @@
 """Parquet to Parquet on two single-thread workers, beside `xgboost.dask`, with each worker's peak memory.
 
-python benchmarks/batch_scoring.py [--rows 2000000 20000000] [--only silvics] [--folder DIR]
+python benchmarks/batch_scoring.py [--rows 2000000 20000000] [--only silvics] [--repeats 3] [--folder DIR]
 """
 
 import argparse
 import shutil
+import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -15,6 +17,7 @@ import pyarrow.parquet as pq
 import xgboost
 import xgboost.dask
 from common import dense_table, show, timed
+from distributed import Client
 
 import silvics
 from silvics.cluster.compute import open_compute
@@ -58,6 +61,13 @@ def theirs(training):
     return score
 
 
+def measured(work, output: str, rows: int) -> float:
+    seconds, _ = timed(work)
+    assert ds.dataset(output).count_rows() == rows
+    shutil.rmtree(output)
+    return seconds
+
+
 def peak_megabytes() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) // 1000
 
@@ -68,6 +78,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
     parser.add_argument("--only", choices=tools)
     parser.add_argument("--folder", type=Path, help="Keep the input here between runs.")
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     training = table(TRAINING_ROWS, 0).to_pandas()
     show("Tool", "Rows", "Seconds", "Peak worker MB")
@@ -75,15 +86,13 @@ def main() -> None:
         folder, output = options.folder or Path(scratch), f"{scratch}/scores"
         for name in [options.only] if options.only else tools:
             score = tools[name](training)
-            with open_compute(workers=2, threads=1) as compute:
-                score(compute.client, input_files(folder, 2 * FILE_ROWS), output)  # imports, and loading of kernels
+            with open_compute(workers=2, threads=1) as compute, Client(compute.client.scheduler.address) as client:
+                warm_up = input_files(folder, 2 * FILE_ROWS)  # for imports, and the loading of kernels
+                measured(partial(score, client, warm_up, output), output, 2 * FILE_ROWS)
                 for rows in options.rows:
-                    shutil.rmtree(output)
-                    files = input_files(folder, rows)
-                    seconds, _ = timed(lambda: score(compute.client, files, output))  # noqa: B023
-                    assert ds.dataset(output).count_rows() == rows
-                    show(name, f"{rows:,}", seconds, max(compute.client.run(peak_megabytes).values()))
-            shutil.rmtree(output)
+                    work = partial(score, client, input_files(folder, rows), output)
+                    seconds = statistics.median(measured(work, output, rows) for _ in range(options.repeats))
+                    show(name, f"{rows:,}", seconds, max(client.run(peak_megabytes).values()))
 
 
 if __name__ == "__main__":

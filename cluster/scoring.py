@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from os import PathLike
 from typing import Any, Literal
@@ -58,8 +58,9 @@ class Scored:
 
     @staticmethod
     def from_json(found: dict[str, Any]) -> "Scored":
-        fields = {name: value for name, value in found.items() if name not in ("format", "warnings")}
-        return Scored(**fields | {"columns": tuple(ColumnDrift(**column) for column in found["columns"])})
+        saved = {field.name: found[field.name] for field in fields(Scored)}
+        saved["columns"] = tuple(ColumnDrift(**column) for column in found["columns"])
+        return Scored(**saved)
 
 
 @record

@@ -1,12 +1,14 @@
 """How the columns of new data differ from those that a model was trained on."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from silvics.ensembles.card import ColumnSummary
 from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding.values import MISSING, UNSEEN, codes, numbers
+from silvics.ensembles.encoding.values import MISSING, UNSEEN, codes, numbers, plain
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.model import Model
 from silvics.ensembles.records import record
@@ -40,7 +42,7 @@ class ColumnDrift:
         more_nulls = self.null_share - (self.trained_null_share or 0) > _NOTABLE_SHARE and self.trained_null_share
         moved = self.rows - self.nulls >= _FEWEST_ROWS and (self.drift or 0) > _NOTABLE_DRIFT
         findings = [
-            self.unseen and f"{self.unseen:,} of {self.rows:,} rows hold a category that training did not",
+            self.unseen and f"{self.unseen:,} of {self.rows:,} rows hold a category that the model does not know",
             self.new_nulls and f"{self.nulls:,} of {self.rows:,} rows are null, and none was in training",
             more_nulls
             and f"{self.null_share:.0%} of rows are null, and {self.trained_null_share:.0%} were in training",
@@ -68,25 +70,14 @@ class Survey:
     def counts(self, batch: Batch, start: int) -> np.ndarray:
         """Of a batch whose first row is at this position."""
         draws = uniforms(stream(0, "drift"), np.arange(start, start + len(batch)))
-        sample, batch, out = (
-            np.flatnonzero(draws * self.rows < SAMPLE_ROWS),
-            self.encoder.extended(batch),
-            self.nothing(),
-        )
-        for (column, summary), counts in zip(self.columns, np.split(out, self.bounds[1:-1])):
-            array = batch.column(column.name)
-            if column.vocabulary is None:
-                values = numbers(array)
-                counts[0], values = np.count_nonzero(np.isnan(values)), values[sample]
-                if summary and summary.edges is not None:
-                    counts[2:] = _counted(np.searchsorted(summary.edges, values[~np.isnan(values)]), summary)
-            else:
-                found = codes(array, column.vocabulary)
-                counts[:2] = np.count_nonzero(found == MISSING), np.count_nonzero(found == UNSEEN)
-                if summary and summary.categories is not None:
-                    bins = codes(array.take(sample), summary.categories)
-                    counts[2:] = _counted(np.where(bins == UNSEEN, len(counts), bins)[bins != MISSING], summary)
-        return out
+        sample, batch = np.flatnonzero(draws * self.rows < SAMPLE_ROWS), self.encoder.extended(batch)
+        parts = [
+            _of_numbers(batch.column(column.name), sample, summary)
+            if column.vocabulary is None
+            else _of_categories(batch.column(column.name), sample, summary, column.vocabulary)
+            for column, summary in self.columns
+        ]
+        return np.array([count for part in parts for count in part], np.int64)
 
     def drifts(self, counts: np.ndarray) -> tuple[ColumnDrift, ...]:
         """From the sum of all batches' counts."""
@@ -103,8 +94,23 @@ class Survey:
         return ColumnDrift(name, self.rows, nulls, new_nulls, unseen, share, trained_share, drift)
 
 
-def _counted(bins: np.ndarray, summary: ColumnSummary) -> np.ndarray:
-    return np.bincount(np.minimum(bins, len(summary.counts) - 1), minlength=len(summary.counts))
+def _of_numbers(array: pa.Array, sample: np.ndarray, summary: ColumnSummary | None) -> list[int]:
+    values = numbers(array)
+    counts = [int(np.count_nonzero(np.isnan(values))), 0]
+    if summary is not None and summary.edges is not None:
+        up_to = np.sort(values[sample]).searchsorted([*summary.edges, np.inf], "right").tolist()  # NaN sorts last
+        counts += [after - before for before, after in pairwise([0, *up_to])]
+    return counts
+
+
+def _of_categories(array: pa.Array, sample: np.ndarray, summary: ColumnSummary | None, known: pa.Array) -> list[int]:
+    found = codes(array, known)
+    array = array if isinstance(array, pa.DictionaryArray) else plain(array)  # Arrow cannot take from views
+    counts = [int(np.count_nonzero(found == code)) for code in (MISSING, UNSEEN)]
+    if summary is not None and summary.categories is not None:
+        bins, others = codes(array.take(sample), summary.categories), len(summary.categories)
+        counts += np.bincount(np.where(bins == UNSEEN, others, bins)[bins != MISSING], minlength=others + 1).tolist()
+    return counts
 
 
 def stability_index(before: np.ndarray, after: np.ndarray) -> float | None:

@@ -242,7 +242,7 @@ def _regress(
     coefficients, intercepts = np.zeros((matrix.shape[1], len(target.classes))), np.full(len(target.classes), _NEVER)
     intercepts[seen[0]] = 0
     if len(seen) > 1:
-        logistic = LogisticRegression(C=1 / penalty, tol=1e-5, max_iter=_ITERATIONS).fit(matrix, y, weights)
+        logistic = LogisticRegression(C=1 / penalty, solver="newton-cg", max_iter=_ITERATIONS).fit(matrix, y, weights)
         fitted = seen[-len(logistic.coef_) :]  # of two classes, it fits the second against the first
         coefficients[:, fitted], intercepts[fitted] = logistic.coef_.T, logistic.intercept_
         converged = logistic.n_iter_[0] < _ITERATIONS

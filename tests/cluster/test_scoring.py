@@ -15,9 +15,11 @@ from probes import echo
 from sites import fit
 from tables import write_parquet
 
+import silvics
 from silvics.cluster import scoring
 from silvics.cluster.compute import Compute
 from silvics.cluster.scoring import score
+from silvics.cluster.sheet import Sheet
 from silvics.cluster.sources import open_source
 from silvics.cluster.sources.files import locate
 from silvics.ensembles.errors import InputError, SilvicsError
@@ -239,3 +241,19 @@ def test_tiny_files_share_pieces_and_row_groups(out, tmp_path, monkeypatch):
         write_parquet(tmp_path / "in" / f"{index}.parquet", {"x": [index]})
     (name,) = score(echo(), open_source(tmp_path / "in"), out, HERE).files
     assert shown(out) == list(range(200)) and pq.read_metadata(out / name).num_row_groups == 1
+
+
+def test_a_job_keeps_the_version_it_began_with(data, out, tmp_path, monkeypatch):
+    store, table = silvics.Store(tmp_path / "store"), Sheet.table
+    for column in ("x", "other"):
+        store.publish("m", echo(column))
+    store.promote("m", 1, alias="production")
+
+    def promoting(*arguments):
+        monkeypatch.setattr(Sheet, "table", table)
+        store.promote("m", 2, alias="production")
+        return table(*arguments)
+
+    monkeypatch.setattr(Sheet, "table", promoting)
+    scored = silvics.score("m@production", tmp_path / "in", out, store=store, threads=1)
+    assert (scored.version, store.resolve("m@production").version) == ("m:1", 2) and shown(out) == ROWS.tolist()
