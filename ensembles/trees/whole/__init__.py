@@ -1,0 +1,1 @@
+"""The grower that makes a whole tree on one thread."""

@@ -1,0 +1,65 @@
+"""The records that a growing tree's kernels share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+START, COUNT, DEPTH, FEATURE, CUT, MISSING_LEFT, MIDDLE, CHILD = range(8)
+"""A node's fields. CHILD is the left one, or 0 in a leaf. CUT is a code, a row of category sets, or a leaf's number."""
+
+
+class Rules(NamedTuple):
+    classes: int  # 0 for numbers
+    entropy: bool
+    at_random: bool
+    tried: int
+    max_depth: int
+    max_leaves: int  # 0 for no limit
+    min_leaf: int
+    min_split: int
+    min_decrease: float
+
+
+class Sample(NamedTuple):
+    """Rows that trees draw from. A row's codes lie together, since a small node reads many features of few rows."""
+
+    codes: np.ndarray  # (rows, features) uint8
+    y: np.ndarray  # (rows,) float64
+    weights: np.ndarray  # (rows,) float64, on a grid coarse enough that their sums are exact
+
+
+class Rows(NamedTuple):
+    """A tree's distinct rows, in two halves. A node's lie together, and its children's in the same part of the other."""
+
+    indices: np.ndarray  # uint32
+    weights: np.ndarray  # float64
+    targets: np.ndarray  # float64
+
+
+class Room(NamedTuple):
+    """What the search for a split works in."""
+
+    octets: np.ndarray  # uint8, four (rows, 8) parts: the codes and ranks of the features at hand and the best so far
+    cells: np.ndarray  # float64, zero between uses
+    totals: np.ndarray  # (channels * 8,) float64
+    channels: np.ndarray  # (classes,) int64: of each class that the node holds
+    features: np.ndarray  # uint32: those that the tree may use, shuffled as they are drawn
+    categories: np.ndarray  # (features,) int64: how many each has, or 0
+    constant: np.ndarray  # (features, 2) int64: the first and last place of rows among which each has one value
+    columns: np.ndarray  # (8,) uint32: the features at hand
+    bounds: np.ndarray  # (4, 8) uint8: of each, the lowest code, the highest, the lowest value's less 1, a random cut
+    places: np.ndarray  # (10, 256) uint8: the order of each lane's categories, of the best split's, and their sides
+    notes: np.ndarray  # (4, 256) float64
+
+
+class Split(NamedTuple):
+    """`codes` and `ranks` say where its lane starts in the octets. Ranks from 1 to `cut` go left."""
+
+    gain: float
+    feature: int
+    codes: int
+    ranks: int
+    cut: int
+    drawn: int  # the code of a random cut
+    missing_left: bool
+    heavier_left: bool
