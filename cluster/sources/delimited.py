@@ -33,6 +33,7 @@ from silvics.ensembles.threads import cores, spread
 
 _MOST_TITLE_LINES = 20
 _SPACES_ONLY = re.compile("^ +$", re.MULTILINE)
+_TOTAL = re.compile(r" *((grand )?totals?|sum):? *", re.IGNORECASE)
 _DIALECT = "header = false, all_varchar = true, comment = '', hive_partitioning = false"
 
 
@@ -96,6 +97,13 @@ def _read(file: File, copy: Path, database: Any, reading: Reading) -> _Text:
     table = _from_header(filled, reading)
     if not table.num_rows:
         raise InputError(f"{file.name} is empty. Give it a header and rows, or remove it.")
+    labels = table.column(0)
+    if (
+        len(labels) > 2
+        and _TOTAL.fullmatch(last := labels[-1].as_py() or "")
+        and pc.index(labels, last).as_py() == len(labels) - 1
+    ):
+        raise InputError(f"The last row of {file.name} holds totals, which would be read as one more row. Remove it.")
     names = [normalize("NFC", column[0].as_py() or "").strip() for column in table.columns]
     kept = [  # a first column with no name is the index that pandas or R wrote
         (name or f"column{at + 1}", column[1:])

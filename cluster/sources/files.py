@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from glob import has_magic
+from glob import glob, has_magic
 from typing import Any
 from urllib.parse import unquote
 
@@ -142,7 +142,10 @@ def _find(filesystem: AbstractFileSystem, path: str) -> list[Found]:
         return [_named_file(filesystem, path)]
     if has_magic(path) and not filesystem.isdir(path):
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
-        listing = filesystem.glob(path, detail=True)
+        if isinstance(filesystem, LocalFileSystem):  # fsspec's glob skips linked folders
+            listing = {match: filesystem.info(match) for match in glob(path, recursive=True)}
+        else:
+            listing = filesystem.glob(path, detail=True)
         for match in [match for match, details in listing.items() if details["type"] == "directory"]:
             listing |= filesystem.find(match, detail=True) if "**" not in path else {}
     else:
@@ -168,7 +171,7 @@ def _followed(filesystem: LocalFileSystem, listing: dict[str, Any], seen: set[st
     """The listing with each symbolic link replaced by what it points to, and no folder entered twice."""
     followed = {}
     for path, details in listing.items():
-        if not details["islink"] or not os.path.exists(path):
+        if not details["islink"] or details["type"] == "directory" or not os.path.exists(path):
             followed[path] = details
         elif not os.path.isdir(path):
             followed[path] = filesystem.info(path)
@@ -190,7 +193,7 @@ def _named_file(filesystem: AbstractFileSystem, path: str) -> Found:
     name, is_parquet = _named(filesystem, path), _is_parquet(filesystem, path)
     if not (is_parquet or _CSV.search(name) or _OTHER_TEXT.search(name)):
         raise InputError(f"{name} is neither Parquet nor CSV. Save it as one of those.")
-    return _found(filesystem, path, filesystem.info(path), posixpath.dirname(path), is_parquet)
+    return _found(filesystem, path, filesystem.info(path), posixpath.dirname(shown(path)), is_parquet)
 
 
 def _is_parquet(filesystem: AbstractFileSystem, path: str) -> bool:
@@ -214,7 +217,7 @@ def _table_root(folder: str) -> str:
 
 
 def _found(filesystem: AbstractFileSystem, path: str, details: dict[str, Any], root: str, is_parquet: bool) -> Found:
-    folders = posixpath.dirname(path)[len(_table_root(root)) :].split("/")
+    folders = posixpath.dirname(shown(path))[len(_table_root(root)) :].split("/")
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
     partition = {unquote(key): None if value in _NULL_PARTITIONS else unquote(value) for key, value in pairs}
     file = File(_named(filesystem, path), details["size"], _mark(details), path, filesystem)

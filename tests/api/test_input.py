@@ -268,22 +268,36 @@ def test_a_truncated_file_and_a_delta_table_are_refused(cli):
     assert not Path("scores").exists()
 
 
-@pytest.mark.parametrize("declared", [False, True])
-def test_a_column_unique_to_each_row_changes_nothing(people, model, declared):
-    ids = np.random.default_rng(1).permutation(len(people))
-    with_ids = people.append_column("id", [ids if declared else [f"row {n}" for n in ids]])
-    trained = train(with_ids, categorical=["id"] if declared else [])
+@pytest.mark.parametrize(("name", "spelled", "declared"), [("a", str, []), ("a", int, ["a"]), ("order_id", int, [])])
+def test_a_column_unique_to_each_row_changes_nothing(people, model, name, spelled, declared):
+    trained = train(people.append_column(name, [list(map(spelled, range(len(people))))]), categorical=declared)
     assert trained.fingerprint == model.fingerprint
-    assert "Left out 'id'" in trained.describe()
+    assert f"Left out {name!r}" in trained.describe()
 
 
-@pytest.mark.parametrize("copied", [lambda y: y, lambda y: y * 2 + 1])
-@pytest.mark.parametrize("classes", [False, True])
+def test_a_counter_is_a_feature_unless_it_is_named_like_an_id_and_not_asked_for():
+    rows = {"step": range(100), "id": range(100), "y": np.arange(100) / 2}
+    assert train(rows).plain.inputs == ("step",)
+    assert train(rows, features=["id"]).plain.inputs == ("id",)
+
+
+@pytest.mark.parametrize("copied", [lambda y: y, lambda y: -(y**3), lambda y: y.where(y.index % 9 > 0)])
+@pytest.mark.parametrize("classes", [0, 2, 40])
 def test_a_copy_of_the_target_is_called_out(cli, people, copied, classes):
     frame = people.to_pandas()
-    frame["y"] = (frame.y > 100).astype(int) if classes else frame.y
+    frame["y"] = frame.y.astype(int) % classes if classes else frame.y
     write_parquet(Path("data/a.parquet"), frame.assign(outcome=copied(frame.y)))
-    assert "'outcome' looks like a copy of the target" in cli(TRAIN).err
+    ran = cli(TRAIN, *["--task", "classification", "--categorical", "outcome"] * bool(classes))
+    assert "'outcome' looks like a copy of the target" in ran.err
+    assert ran.err.count("looks like a copy") == 1
+
+
+@pytest.mark.parametrize("common", [0, 1])
+@pytest.mark.parametrize("learner", ["boosting", "forest"])
+def test_a_null_that_training_never_saw_goes_with_most_rows(common, learner):
+    rows = {"x": [common] * 90 + [1 - common] * 10, "y": [1.5] * 90 + [9.5] * 10}
+    model = silvics.train(rows, "y", learner, {"n_estimators": 5, "min_samples_leaf": 1}, task="regression")
+    assert model.predict({"x": [None]}) == model.predict({"x": [common]}) != model.predict({"x": [1 - common]})
 
 
 def test_a_few_whole_numbers_ask_for_the_task(cli):

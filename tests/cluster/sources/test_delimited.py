@@ -169,6 +169,8 @@ def test_odd_files(read):
     assert read("made,2024,by us\na,b,c\n1,2,3\n", skip_rows=1) == {"a": [1], "b": [2], "c": [3]}
     with pytest.raises(InputError, match="several columns 'a'"):
         read("a,a\n1,2\n")
+    with pytest.raises(InputError, match="holds totals"):
+        read("a,b\nx,1\ny,2\nTotal,3\n")
     with pytest.raises(InputError, match="is empty"):
         read("\n")
 

@@ -222,6 +222,9 @@ def test_s3(bucket):
     assert read_all(pickle.loads(pickle.dumps(source.slice(2, 4)))) == {"x": [2, 10], "k": [2, 10]}
     assert source.origin(0) == f"{bucket}/trips/k=2/a.parquet"
     assert os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in pickle.dumps(source)
+    signed = open_source(fsspec.filesystem("s3", skip_instance_cache=True).sign(source.origin(0)))
+    assert read_all(signed) == {"x": [2] * 3}
+    assert "?" not in signed.origin(0) + signed.locations[0]
     with fsspec.open(source.origin(0), "wb", skip_instance_cache=True) as file:
         pq.write_table(pa.table({"x": [3] * 3}), file)
     with pytest.raises(InputError, match="changed during the run"):
