@@ -54,7 +54,7 @@ def race(url, models, publishes, seconds_between_kills):
 
 def main(url, publishes, seconds_between_kills):
     rows = pa.table({"x": np.arange(500.0), "y": np.sin(np.arange(500) / 20)})
-    models = [silvics.train(rows, "y", "tree", {"max_depth": depth}) for depth in range(1, 8)]
+    models = [silvics.train(rows, "y", params={"n_estimators": rounds}) for rounds in range(1, 8)]
     seconds, kills = timed(lambda: race(url, models, publishes, seconds_between_kills))
     store = silvics.Store(url)
     catalog, (check,) = store.catalog("raced"), store.verify("raced")

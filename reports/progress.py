@@ -29,7 +29,7 @@ class Progress(logging.Handler):
             return
         self._drawn = now
         label = safe(stage[:1].upper() + stage[1:])
-        count = f" {done:,}/{total:,}  {now - self._began:.0f} s" if total > 1 else ""
+        count = f" {done:,}/{total:,}  {now - self._began:.0f} s" if done and total > 1 else ""
         if not self._live:
             return self.say(label + count)
         filled = _BAR * min(done, total) // max(total, 1)

@@ -32,7 +32,9 @@ def cell(value: Any) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or not value else f"{value:.5g}"
+            return (
+                f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:.4f}" if abs(value) < 1000 else f"{value:,.0f}"
+            )
     return safe(str(value))
 
 

@@ -1,5 +1,7 @@
 """The command line. Each module in `_GROUPS` declares its verbs, and imports what they need only when one runs."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -47,6 +49,9 @@ def _fail(message: str, status: int = FAILED) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = parser().parse_args(arguments)
+    if arguments is None:  # the process is ours, and collecting among imports and at exit is a quarter of a small job
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and servers are shut down
     try:
         _run(options)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _GROUPS = (comparing, aliases, upkeep)
 _RECENT = 5
-_SPLITS = ("test", "valid", "out_of_bag", "train")  # the most trustworthy first
+_SPLITS = ("test", "valid", "out_of_bag", "stopping", "train")  # the most trustworthy first
 
 
 def declare(verbs: Verbs) -> None:

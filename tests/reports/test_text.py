@@ -15,7 +15,7 @@ def test_control_characters_are_spelt_out():
 
 def test_a_split_may_lack_a_metric():
     text = metrics_text({"train": {"auc": 0.9, "f1": 0.0}, "test": {"auc": 1e-5}})
-    assert text.splitlines() == ["metric   train   test", "auc     0.9000  1e-05", "f1      0.0000"]
+    assert text.splitlines() == ["metric   train      test", "auc     0.9000  1.00e-05", "f1      0.0000"]
 
 
 def test_progress_in_a_log_is_a_few_lines_with_the_notices(capsys):
@@ -24,5 +24,5 @@ def test_progress_in_a_log_is_a_few_lines_with_the_notices(capsys):
             watcher("boosting", done, 1000)
         logging.getLogger("silvics").warning("A worker was lost.")
     out, err = capsys.readouterr()
-    assert not out and err.startswith("Boosting 0/1,000") and err.endswith("A worker was lost.\n")
+    assert not out and err.startswith("Boosting\n") and err.endswith("A worker was lost.\n")
     assert err.count("\n") < 10
