@@ -43,6 +43,7 @@ def schedule(path: str, **overrides: Any) -> None:
 
         from silvics.flows.flow import deployment
 
+        os.environ.setdefault("PREFECT_LOGGING_EXTRA_LOGGERS", "silvics")  # so that each run's log has its notices
         served = deployment(path, **overrides)
         if address:  # this process runs one at a time, and a server that is killed would never free its slot
             served.concurrency_limit = None

@@ -33,9 +33,8 @@ def render(outcome: Outcome) -> str:
     header = [*dict.fromkeys(name for row in rows for name in row if name != "outcome"), "outcome"]
     reasons = [f"{result.version}: {result.decision.reason}" for result in outcome.models if result.decision.reason]
     if scored := outcome.scoring:
-        reasons.append(
-            f"Scored {counted(scored['rows'], 'row')} with {scored['version']} into {_near(scored['output'])}"
-        )
+        counts = f"{counted(scored['rows'], 'row')} by {scored['version']}"
+        reasons.append(f"Scores of {counts} are in {_near(scored['output'])}")
     return paragraphs(
         table(header, [[row.get(name) for name in header] for row in rows]),
         "\n".join(map(safe, reasons)),
