@@ -37,7 +37,7 @@ def target_copies(encoder: Encoder, sample: Batch, encoded: Ragged, y: np.ndarra
     rows = np.arange(0, len(y), max(1, len(y) // _CHECKED_ROWS))
     rows = rows[np.argsort(y[rows], kind="stable")]
     firsts = {feature.column: index for index, feature in reversed(list(enumerate(encoder.features)))}
-    table = encoded.dense()[np.ix_([firsts[at] for at in range(len(encoder.columns))], rows)]
+    table = encoded.dense()[np.ix_(np.array([firsts[at] for at in range(len(encoder.columns))]), rows)]
     for at, column in enumerate(encoder.columns):
         if column.vocabulary is not None:
             codes = values.codes(sample.column(column.name).take(rows), column.vocabulary)
