@@ -15,7 +15,8 @@ from silvics.ensembles.records import record
 
 SAMPLE_ROWS = 100_000
 _GROUPS = 20
-_NOTABLE_DRIFT, _NOTABLE_SHARE, _FEWEST_ROWS = 0.25, 0.05, 500
+_NOTABLE_DRIFT, _NOTABLE_NULLS, _NOTABLE_UNSEEN = 0.25, 0.05, 0.01
+_FEWEST_ROWS = 500  # on fewer, drift is mostly noise
 
 
 @record
@@ -39,16 +40,15 @@ class ColumnDrift:
     @property
     def warning(self) -> str | None:
         """What a reader of the scores should know about this column, if anything."""
-        more_nulls = self.null_share - (self.trained_null_share or 0) > _NOTABLE_SHARE and self.trained_null_share
-        moved = self.rows - self.nulls >= _FEWEST_ROWS and (self.drift or 0) > _NOTABLE_DRIFT
-        findings = [
-            self.unseen and f"{self.unseen:,} of {self.rows:,} rows hold a category that the model does not know",
-            self.new_nulls and f"{self.nulls:,} of {self.rows:,} rows are null, and none was in training",
-            more_nulls
-            and f"{self.null_share:.0%} of rows are null, and {self.trained_null_share:.0%} were in training",
-            moved and f"its values have moved since training (drift {self.drift:.2f})",
-        ]
-        found = [finding for finding in findings if isinstance(finding, str)]
+        found, trained = [], self.trained_null_share
+        if self.unseen > _NOTABLE_UNSEEN * self.rows:
+            found.append(f"{self.unseen:,} of {self.rows:,} rows hold a category that the model does not know")
+        if self.new_nulls:
+            found.append(f"{self.nulls:,} of {self.rows:,} rows are null, and none was in training")
+        elif trained and self.null_share - trained > _NOTABLE_NULLS:
+            found.append(f"{self.null_share:.0%} of rows are null, and {trained:.0%} were in training")
+        if self.rows - self.nulls >= _FEWEST_ROWS and (self.drift or 0) > _NOTABLE_DRIFT:
+            found.append(f"its values have moved since training (drift {self.drift:.2f})")
         return f"Column {self.name!r}: {'; '.join(found)}." if found else None
 
 
