@@ -13,21 +13,24 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import silvics
 from silvics import estimators
-from silvics.estimators.families import Bagged
+from silvics.estimators.families import Boosted
 
 Boosting = silvics.GradientBoostingClassifier
+CLASS_WEIGHTS = "check_class_weight_classifiers"
 WEIGHTS_AS_REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 
 
 def expected_failures(estimator):
-    match estimator:
-        case silvics.AdaBoostClassifier():
-            return {"check_class_weight_classifiers": "Reweighting towards mistakes undoes extreme class weights."}
-        case silvics.AdaBoostRegressor():
-            return dict.fromkeys(WEIGHTS_AS_REPEATS, "Sums are in fixed point, so leaves agree to 1e-7 and not 1e-9.")
-        case Bagged(bootstrap=True):
-            return dict.fromkeys(WEIGHTS_AS_REPEATS, "Repeating a row changes which rows are drawn.")
-    return {}
+    reasons = {}
+    if isinstance(estimator, silvics.AdaBoostClassifier):
+        reasons[CLASS_WEIGHTS] = "Reweighting towards mistakes undoes extreme class weights."
+    elif isinstance(estimator, silvics.AdaBoostRegressor):
+        reasons |= dict.fromkeys(WEIGHTS_AS_REPEATS, "Sums are in fixed point, so leaves agree to 1e-7 and not 1e-9.")
+    elif not isinstance(estimator, Boosted):
+        reasons[CLASS_WEIGHTS] = "A pure leaf ignores weights. The check needs min_weight_fraction_leaf to avoid them."
+    if getattr(estimator, "bootstrap", False):
+        reasons |= dict.fromkeys(WEIGHTS_AS_REPEATS, "Repeating a row changes which rows are drawn.")
+    return reasons
 
 
 @pytest.fixture
