@@ -19,13 +19,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from silvics.cluster.journal import Entry, Journal
+from silvics.cluster.pieces import in_memory
 from silvics.cluster.version import version
 from silvics.ensembles import records
 from silvics.ensembles.data import Source
-from silvics.ensembles.errors import InputError
+from silvics.ensembles.errors import InputError, StoreError
 
 LONG_SECONDS = 2.0
 """A fit that ends sooner writes nothing."""
+_SECONDS_A_CELL = 2e-7
+"""How much longer a fit on a table in memory must be to repay the hashing of that table."""
 _TIME_SHARE = 0.05
 """The most of a fit's time that goes to writing. A forest that grows faster than that is saved with a lag."""
 _KEPT_SECONDS = 14 * 86_400
@@ -71,6 +74,7 @@ class _Checkpoint:
         self._file: BinaryIO | None = None
         self._unsaved: deque[Entry] = deque()
         self._began, self._spent, self._off = time.monotonic(), 0.0, False
+        self._cells = sum(source.rows * len(source.schema) for source in sources if in_memory(source))
 
     @cached_property
     def _path(self) -> Path:
@@ -94,7 +98,7 @@ class _Checkpoint:
     def add(self, entry: Entry) -> None:
         self._unsaved.append(entry)
         now = time.monotonic()
-        if now - self._began >= LONG_SECONDS:
+        if now - self._began >= LONG_SECONDS + self._cells * _SECONDS_A_CELL:
             self.write(now + (now - self._began) * _TIME_SHARE - self._spent)
             self._spent += time.monotonic() - now
 
@@ -153,8 +157,11 @@ def _read(file: BinaryIO) -> Iterator[Entry]:
         left -= _FRAME.size + size
         if size == 0 or left < 0 or zlib.crc32(data := file.read(size)) != checksum:
             break
+        try:
+            yield Entry(*records.loads(data))
+        except StoreError:
+            break
         whole = file.tell()
-        yield Entry(*records.loads(data))
     file.truncate(whole)
     file.seek(whole)
 

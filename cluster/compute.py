@@ -41,7 +41,9 @@ class Compute:
         """How many pieces can be worked on at once, as things stand, and at least one."""
         if self.client is None:
             return self.threads or cores()
-        return max(1, sum(min(count, self.threads or count) for count in self.client.nthreads().values()))
+        from silvics.cluster.remote.contact import count_threads
+
+        return max(1, sum(min(count, self.threads or count) for count in count_threads(self.client)))
 
     def map_pieces(
         self,

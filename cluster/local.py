@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from silvics.cluster.journal import Entry, Journal
 from silvics.cluster.pieces import Span
-from silvics.cluster.spaces import make_space
+from silvics.cluster.spaces import SpillingSpace
 from silvics.ensembles.site import Piece, Space, Watcher
 
 T = TypeVar("T")
@@ -31,8 +31,13 @@ class LocalSite:
     def held(self, piece: Piece) -> dict[str, Any]:
         return self._held[Span.of(piece)]
 
+    def close(self) -> None:
+        """The caches are emptied, since what is in one may refer back to it."""
+        for cache in self._held.values():
+            cache.clear()
+
     def space(self, piece: Piece, size_bytes: int) -> Space:
-        return make_space(size_bytes, self.memory, None)
+        return SpillingSpace(size_bytes, self.memory, None)
 
     def record(self, key: str, value: Any, *, replay: bool = True) -> None:
         self._add(Entry(key, value, replay))

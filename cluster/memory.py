@@ -11,10 +11,11 @@ import psutil
 from silvics.cluster.spaces import resident_bytes
 from silvics.ensembles.errors import InputError
 
-_USABLE = 0.85
-"""The share of a limit that is planned for. Dask's nanny ends a worker at 0.95."""
+_USABLE = 0.8
+"""The share of a limit that is planned for. Dask pauses a worker's tasks there, and ends the worker at 0.95."""
 _LIBRARIES = 280_000_000
 """What a process holds once it has loaded its readers and kernels, which it may not have done when measured."""
+_FEWEST_PIECE_ROWS = 1024
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -25,6 +26,10 @@ class Needs:
     piece_rows: int = 2**20
     bytes_per_row: int = 0
     least_memory: int = 0
+
+    def rows_a_piece(self, memory: int) -> int:
+        """A spilled piece is all in memory while it is worked on, so it takes at most a quarter."""
+        return min(self.piece_rows, max(memory // (4 * self.bytes_per_row or 1), _FEWEST_PIECE_ROWS))
 
 
 @dataclass(frozen=True)

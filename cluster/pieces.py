@@ -61,6 +61,11 @@ def origins(source: Source) -> str:
     return " to ".join(dict.fromkeys([source.origin(0), source.origin(source.rows - 1)]))
 
 
+def in_memory(source: Source) -> bool:
+    """Such a source has no files to vouch for it, so its fingerprint costs a pass over its rows."""
+    return source.rows > 0 and source.origin(0) == "the data"
+
+
 def deal(
     rows: Sequence[int], weights: Mapping[W, int], held: Mapping[W, Sequence[Span]], most_rows: int
 ) -> dict[W, list[Span]]:

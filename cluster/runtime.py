@@ -1,6 +1,7 @@
 """Running any program on any compute."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from silvics.cluster.compute import Compute
@@ -31,10 +32,11 @@ def run(
     else:
         room = Room.measure(compute.memory)
         room.check(needs, sum(source.rows for source in sources), "this process")
-        spans = [
-            span for part, source in enumerate(sources) for span in Span(part, 0, source.rows).cut(needs.piece_rows)
-        ]
-        program(LocalSite([span.piece(sources) for span in spans], compute.slots, room.memory, journal, watcher))
+        most_rows = needs.rows_a_piece(room.memory)
+        spans = [span for part, source in enumerate(sources) for span in Span(part, 0, source.rows).cut(most_rows)]
+        pieces = [span.piece(sources) for span in spans]
+        with closing(LocalSite(pieces, compute.slots, room.memory, journal, watcher)) as site:
+            program(site)
     return journal.values()
 
 

@@ -11,63 +11,74 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from silvics.ensembles.errors import ClusterError
-from silvics.ensembles.site import Space
 
 _ALIGNMENT = 64
 _LEAST_MAPPING = 2**20
 
-_in_memory: "weakref.WeakSet[_InMemory]" = weakref.WeakSet()
+_spaces: "weakref.WeakSet[SpillingSpace]" = weakref.WeakSet()
 """Those of every fit in this process, so that fits that run at once share one allowance."""
-_granting = threading.Lock()
+_lock = threading.RLock()
 
 
 def resident_bytes() -> int:
     """What spaces hold in this process's memory."""
-    with _granting:
-        return sum(space.size_bytes for space in _in_memory)
+    with _lock:
+        return sum(space.granted for space in _spaces)
 
 
-def make_space(size_bytes: int, memory: int, folder: str | None) -> Space:
-    """A space in memory if all of those then take at most half of `memory`, and otherwise one in `folder`."""
-    with _granting:
-        if size_bytes + sum(space.size_bytes for space in _in_memory) > memory // 2:
-            return _OnDisk(size_bytes, folder)
-        space = _InMemory(size_bytes)
-        _in_memory.add(space)
-        return space
+class SpillingSpace:
+    """In memory while all spaces together take at most half of `memory`, and otherwise in `folder`.
 
+    It is granted all of `size_bytes` or none, and asks again for any array beyond that.
+    """
 
-class _InMemory:
-    def __init__(self, size_bytes: int) -> None:
-        self.size_bytes = size_bytes
+    def __init__(self, size_bytes: int, memory: int, folder: str | None) -> None:
+        self.granted = self._used = 0
+        self._allowance = memory // 2
+        with _lock:
+            _spaces.add(self)
+            self._spilled = not self._grant(size_bytes)
+        self._disk = _Disk(size_bytes if self._spilled else 0, folder)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        count = math.prod(map(int, np.atleast_1d(shape)))
+        size = count * np.dtype(dtype).itemsize
+        with _lock:
+            if self._spilled or not self._grant(self._used + size - self.granted):
+                return np.frombuffer(self._disk.take(size), dtype, count).reshape(shape)
+            self._used += size
         array = np.empty(shape, dtype)
-        weakref.finalize(array, self.rest)  # keeps this space on the books for as long as the array lives
+        weakref.finalize(array, self._free, size)  # which also keeps this space on the books while the array lives
         return array
 
     def rest(self) -> None:
-        pass
+        self._disk.rest()
+
+    def _grant(self, more: int) -> bool:
+        if more > 0 and resident_bytes() + more > self._allowance:
+            return False
+        self.granted += max(more, 0)
+        return True
+
+    def _free(self, size: int) -> None:
+        self._used -= size
 
 
-class _OnDisk:
+class _Disk:
     """Arrays laid end to end in mapped files. The files have no names, so they go even if the process is killed."""
 
     def __init__(self, size_bytes: int, folder: str | None) -> None:
         self._folder, self._expected = folder, size_bytes
         self._maps: list[mmap.mmap] = []
         self._used = 0
-        self._lock = threading.Lock()
 
-    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        count = math.prod(map(int, np.atleast_1d(shape)))
-        size = -(-count * np.dtype(dtype).itemsize // _ALIGNMENT) * _ALIGNMENT
-        with self._lock:
-            if not self._maps or self._used + size > len(self._maps[-1]):
-                self._maps.append(self._map(max(size, self._expected + _LEAST_MAPPING)))
-                self._used = self._expected = 0
-            self._used += size
-            return np.frombuffer(self._maps[-1], dtype, count, self._used - size).reshape(shape)
+    def take(self, size: int) -> memoryview:
+        if not self._maps or self._used + size > len(self._maps[-1]):
+            self._maps.append(self._map(max(size, self._expected + _LEAST_MAPPING)))
+            self._used = self._expected = 0
+        start = self._used
+        self._used += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return memoryview(self._maps[-1])[start : start + size]
 
     def rest(self) -> None:
         for mapping in self._maps:

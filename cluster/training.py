@@ -1,13 +1,16 @@
 """From a recipe and rows to a model."""
 
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from silvics.cluster.checkpoints import checkpointed, default_folder
 from silvics.cluster.compute import Compute
 from silvics.cluster.journal import Entry, Journal
 from silvics.cluster.memory import Needs
+from silvics.cluster.pieces import in_memory
 from silvics.cluster.runtime import run
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
@@ -33,9 +36,12 @@ def train(
         if on_summary and entry.key == "summary":
             on_summary(entry.value)
 
+    began = time.monotonic()
     fit, journal = Fit(recipe, source, valid), Journal(hear)
     sources = [source] if valid is None else [source, valid]
     needs = Needs(fit.piece_rows, fit.bytes_per_row, fit.least_memory)
     folder = default_folder() if checkpoints is True else checkpoints
     with checkpointed(journal, folder, fit.key, sources) if folder else nullcontext():
-        return fit.assemble(run(fit, sources, compute, needs=needs, journal=journal, watcher=watcher))
+        model = fit.assemble(run(fit, sources, compute, needs=needs, journal=journal, watcher=watcher))
+    fingerprint = "" if in_memory(source) else source.fingerprint
+    return replace(model, card=replace(model.card, seconds=time.monotonic() - began, data_fingerprint=fingerprint))

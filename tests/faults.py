@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from silvics.cluster.spaces import resident_bytes
+from silvics.cluster.spaces import SpillingSpace, resident_bytes
 from silvics.ensembles.data import Batch
 from silvics.ensembles.site import all_sum, gather
 
@@ -19,17 +20,14 @@ FILE_ROWS = 100
 
 @dataclass(frozen=True)
 class Counting:
-    """The numbers from `first`, in files of 100. Reading the file `deadly` kills the reader."""
+    """The numbers from `first`, in files of 100."""
 
     rows: int
     first: int = 0
-    deadly: str | None = None
     fingerprint: str = "counting"
     schema = pa.schema([("n", pa.int64())])
 
     def batches(self, columns):
-        if self.deadly in map(self.origin, range(self.rows)):
-            os.kill(os.getpid(), signal.SIGKILL)
         yield Batch(pa.record_batch({"n": np.arange(self.first, self.first + self.rows)}))
 
     def slice(self, start, stop):
@@ -37,6 +35,25 @@ class Counting:
 
     def origin(self, row):
         return f"file-{(self.first + row) // FILE_ROWS}"
+
+
+class Poisoned:
+    """A source that kills whichever process reads the file whose name ends so."""
+
+    def __init__(self, source, ending):
+        self.source, self.ending = source, ending
+        self.rows, self.schema, self.fingerprint = source.rows, source.schema, source.fingerprint
+
+    def batches(self, columns):
+        if any(self.origin(row).endswith(self.ending) for row in range(self.rows)):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.source.batches(columns)
+
+    def origin(self, row):
+        return self.source.origin(row)
+
+    def slice(self, start, stop):
+        return Poisoned(self.source.slice(start, stop), self.ending)
 
 
 def total_of(factor, piece):
@@ -87,6 +104,17 @@ def swap_large(site):
 
 
 @dataclass(frozen=True)
+class Spilled:
+    """A program whose every space is on disk."""
+
+    program: object
+
+    def __call__(self, site):
+        site.space = lambda piece, size_bytes: SpillingSpace(size_bytes, 0, None)
+        self.program(site)
+
+
+@dataclass(frozen=True)
 class Tampered:
     """A program that calls `fault(rank, stage, done)` before each announcement, and with the stage "end" at its end."""
 
@@ -121,6 +149,36 @@ class Strike:
             self.marker.write_text(str(os.getpid()))
             time.sleep(self.after)
             os.kill(os.getpid(), self.signal)
+
+
+@dataclass(frozen=True)
+class KillAll:
+    """Rank 0 kills these processes, itself last, once its records have had time to leave."""
+
+    stage: str
+    done: int
+    processes: tuple[int, ...]
+
+    def __call__(self, rank, stage, done):
+        if (rank, stage) == (0, self.stage) and done >= self.done:
+            time.sleep(0.6)
+            for process in sorted(self.processes, key=os.getpid().__eq__):
+                os.kill(process, signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Command:
+    """Run a command once, when rank 0 gets this far."""
+
+    marker: Path
+    stage: str
+    done: int
+    command: str
+
+    def __call__(self, rank, stage, done):
+        if (rank, stage) == (0, self.stage) and done >= self.done and not self.marker.exists():
+            self.marker.touch()
+            subprocess.run(self.command, shell=True, check=True)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,8 @@ class _Driver:
 
     def _begin(self, team: list[Member]) -> None:
         rows, held = [source.rows for source in self._sources], {one: list(hand) for one, hand in self._hands.items()}
-        dealt = deal(rows, {member: member.threads for member in team}, held, self._needs.piece_rows)
+        most_rows = self._needs.rows_a_piece(min(member.room.memory for member in team))
+        dealt = deal(rows, {member: member.threads for member in team}, held, most_rows)
         memory = min(self._hand_over(member, spans) for member, spans in dealt.items())
         self._number += 1
         peers = [Peer(member.address, member.token, member.threads, dealt[member]) for member in team]

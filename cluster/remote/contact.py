@@ -15,12 +15,12 @@ from distributed import Client
 from distributed.protocol import to_serialize
 
 from silvics.cluster.memory import Room
-from silvics.cluster.remote.deadlines import how_to_extend, in_time
+from silvics.cluster.remote.deadlines import Deadlines, how_to_extend, in_time
 from silvics.cluster.remote.demand import keep_demand
 from silvics.cluster.remote.session import open_session
 from silvics.cluster.remote.stream import Inbox, Outbox
 from silvics.cluster.version import version
-from silvics.ensembles.errors import ClusterError
+from silvics.ensembles.errors import ClusterError, InputError
 
 PREPARING = -1
 """The tag of a session's first job."""
@@ -83,7 +83,7 @@ class Contact:
         def ended(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and isinstance(error := task.exception(), Exception):
-                self.heard.put(error)
+                self.heard.put(error if self._client.status == "running" else _scheduler_lost())
 
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
@@ -94,9 +94,9 @@ class Contact:
         serving: dict[str, asyncio.Task[None]] = {}
         while True:
             try:
-                self.listed = sorted(await in_time(self._scheduler().ncores(), self._patience))
+                self.listed = sorted(await in_time(scheduler_of(self._client).ncores(), self._patience))
             except OSError:
-                raise self._scheduler_lost() from None
+                raise _scheduler_lost() from None
             for address in serving.keys() - self.listed:
                 serving.pop(address).cancel()
             for address in self.listed:
@@ -121,7 +121,7 @@ class Contact:
                     await asyncio.wait_for(self._call(member, "silvics_close"), _PARTING_SECONDS)
 
     async def _open(self, member: Member) -> None:
-        self._scheduler()
+        scheduler_of(self._client)
         arguments = version(), member.token, self._threads, self._patience
         asking = self._client.run(open_session, *arguments, workers=[member.address], on_error="return")
         found = (await in_time(asking, self._patience))[member.address]
@@ -149,18 +149,37 @@ class Contact:
 
     async def _call(self, member: Member, operation: str, **arguments: Any) -> dict[str, Any]:
         message = {"op": operation, "token": member.token, **arguments}
-        asking = self._scheduler().broadcast(msg=message, workers=[member.address], on_error="ignore")
+        asking = scheduler_of(self._client).broadcast(msg=message, workers=[member.address], on_error="ignore")
         if (answer := (await in_time(asking, self._patience)).get(member.address)) is None:
             raise ConnectionError("The worker or its session has ended.")
         return answer
 
-    def _scheduler(self) -> Any:
-        if self._client.status != "running" or self._client.scheduler is None:
-            raise self._scheduler_lost()
-        return self._client.scheduler
 
-    def _scheduler_lost(self) -> ClusterError:
-        return ClusterError(
-            "The Dask scheduler stopped answering. Start it again, then run the same command, which goes on from "
-            f"what was saved. {how_to_extend('answer')}"
-        )
+def count_threads(client: Client) -> list[int]:
+    """Each worker's threads, as things stand."""
+    check_client(client)
+    try:
+        return list(client.sync(client.scheduler.ncores, callback_timeout=Deadlines.configured().answer).values())
+    except OSError:
+        raise _scheduler_lost() from None
+
+
+def check_client(client: Client) -> None:
+    if not isinstance(client, Client):
+        raise InputError(f"`client` must be a distributed.Client, not {type(client).__name__}. Pass Client(address).")
+    scheduler_of(client)
+    if client.asynchronous:
+        raise InputError("An asynchronous Dask client cannot be waited for. Pass one made without `asynchronous`.")
+
+
+def scheduler_of(client: Client) -> Any:
+    if client.status != "running" or client.scheduler is None:
+        raise _scheduler_lost()
+    return client.scheduler
+
+
+def _scheduler_lost() -> ClusterError:
+    return ClusterError(
+        "The Dask scheduler stopped answering, or its client was closed. Connect to a running one and run the same "
+        f"command, which goes on from what was saved. {how_to_extend('answer')}"
+    )

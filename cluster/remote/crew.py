@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from distributed import Client
 
-from silvics.cluster.remote.contact import PREPARING, Contact, Heard, Member
+from silvics.cluster.remote.contact import PREPARING, Contact, Heard, Member, check_client, scheduler_of
 from silvics.cluster.remote.deadlines import Deadlines, how_to_extend
 from silvics.cluster.remote.session import Kind, prepare
 from silvics.cluster.remote.stream import pack
-from silvics.ensembles.errors import ClusterError, InputError
+from silvics.ensembles.errors import ClusterError
 
 _TICK_SECONDS = 0.1
 _PATIENT_SECONDS = 3
@@ -37,8 +37,7 @@ class Crew:
     """
 
     def __init__(self, client: Client, shared: Any, rows: int, threads: int | None, jobs_at_once: int | None) -> None:
-        if client.asynchronous:
-            raise InputError("An asynchronous Dask client cannot be waited for. Pass one made without `asynchronous`.")
+        check_client(client)
         self.members: list[Member] = []
         self.suspects = ""
         self._client, self._rows, self._threads = client, rows, threads
@@ -47,7 +46,6 @@ class Crew:
         self._idle_seconds, self._ever_joined = 0.0, False
 
     def __enter__(self) -> "Crew":
-        self._check_client()
         self._on_loop(self._contact.start(self._rows))
         return self
 
@@ -93,7 +91,7 @@ class Crew:
         return Event(Kind.JOINED, member)
 
     def _wait(self, seconds: float) -> None:
-        self._check_client()
+        scheduler_of(self._client)
         before, self._idle_seconds = self._idle_seconds, self._idle_seconds + seconds
         name = "stall" if self.members else "replace" if self._ever_joined else "start"
         limit = getattr(self._deadlines, name)
@@ -108,10 +106,6 @@ class Crew:
             raise ClusterError(
                 f"{cause}, then run the same command, which goes on from what was saved. {how_to_extend(name)}"
             )
-
-    def _check_client(self) -> None:
-        if self._client.status == "closed":
-            raise ClusterError("The Dask client is closed, or has lost its scheduler. Connect again, and run again.")
 
     def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:
         try:

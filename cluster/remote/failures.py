@@ -25,11 +25,10 @@ def worth_retrying(error: BaseException) -> bool:
 
 def portable(error: BaseException, address: str) -> BaseException:
     """The error in a form that the client can load and raise."""
-    if isinstance(error, InputError | OSError) and (denial := _denial(error)):
-        what = f"{denial.filename} ({denial.strerror})" if denial.filename else f"a file ({str(error).split('. ')[0]})"
+    if isinstance(error, InputError | OSError) and _is_about_access(error):
         return InputError(
-            f"Worker {address} cannot see {what}. Keep it at the same path for the client and every worker: on a "
-            "shared file system, or in an object store for which the workers have credentials."
+            f"Worker {address} lacks a file: {str(error).split('. ')[0]}. Keep it at the same path for the client and "
+            "every worker: on a shared file system, or in an object store for which the workers have credentials."
         )
     try:
         (copy,) = pickle.loads(pack(error))
@@ -42,7 +41,7 @@ def portable(error: BaseException, address: str) -> BaseException:
     return copy
 
 
-def _denial(error: BaseException | None) -> OSError | None:
+def _is_about_access(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, FileNotFoundError | PermissionError):
-        error = error.__cause__ or error.__context__
-    return error
+        error = error.__cause__
+    return error is not None

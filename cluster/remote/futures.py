@@ -52,7 +52,7 @@ async def _ask(worker: Worker, holder: str, key: Key, patience: float) -> dict[K
     except OSError:
         # Dask computes a value again only once it has restarted a silent holder, which it does after five minutes.
         await worker.scheduler.restart_workers(
-            workers=[holder], timeout=10, wait_for_workers=False, on_error="return", stimulus_id="silvics-silent-holder"
+            workers=[holder], timeout=5, wait_for_workers=False, on_error="return", stimulus_id="silvics-silent-holder"
         )
         return {}
     finally:

@@ -13,8 +13,8 @@ from silvics.cluster.pieces import Span
 from silvics.cluster.remote.failures import LinkError
 from silvics.cluster.remote.links import dial
 from silvics.cluster.remote.mesh import Mesh
-from silvics.cluster.remote.session import Session
-from silvics.cluster.spaces import make_space
+from silvics.cluster.remote.session import Holding, Session
+from silvics.cluster.spaces import SpillingSpace
 from silvics.ensembles.site import Piece, Space
 
 _ANNOUNCE_SECONDS = 0.1
@@ -41,19 +41,14 @@ class Progress(NamedTuple):
     total: int
 
 
-class _Holding(NamedTuple):
-    piece: Piece
-    cache: dict[str, Any]
-
-
 def hold(session: Session, piece: Piece) -> None:
-    session.pieces[Span.of(piece)] = _Holding(piece, {})
+    session.pieces[Span.of(piece)] = Holding(piece, {})
 
 
 def take_part(session: Session, attempt: Attempt) -> None:
     """Run the session's program. Its links stay open even if it fails, so that no peer blames a link for that."""
     rank = [peer.token for peer in attempt.peers].index(session.token)
-    session.pieces = {span: session.pieces[span] for span in attempt.peers[rank].spans}
+    session.keep(attempt.peers[rank].spans)
     for key in [key for key in list(session.links) if key[0] < attempt.number]:
         session.links.pop(key).close()
     mesh = Mesh(rank, _link_up(session, attempt, rank), partial(session.check, attempt.number))
@@ -97,7 +92,7 @@ class _WorkerSite:
         return self._session.pieces[Span.of(piece)].cache
 
     def space(self, piece: Piece, size_bytes: int) -> Space:
-        return make_space(size_bytes, self.memory, self._session.worker.local_directory)
+        return SpillingSpace(size_bytes, self.memory, self._session.worker.local_directory)
 
     def record(self, key: str, value: Any, *, replay: bool = True) -> None:
         self._session.note(Entry(key, value, replay))

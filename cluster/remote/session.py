@@ -9,10 +9,11 @@ import pickle
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Worker
 from distributed.comm import Comm
@@ -20,12 +21,14 @@ from distributed.core import Status
 from distributed.protocol import to_serialize
 
 from silvics.cluster.memory import Room
+from silvics.cluster.pieces import Span
 from silvics.cluster.remote.deadlines import BEAT_SECONDS
 from silvics.cluster.remote.failures import Abandoned, portable
 from silvics.cluster.remote.heap import warm_heap
 from silvics.cluster.remote.links import accept
 from silvics.cluster.remote.stream import CHUNK_BYTES, Inbox, Outbox, pack
 from silvics.cluster.version import version
+from silvics.ensembles.site import Piece
 
 _BATCH_SECONDS = 0.2
 """How long notes gather before they leave."""
@@ -44,6 +47,11 @@ class Kind(Enum):
     LOST = auto()
 
 
+class Holding(NamedTuple):
+    piece: Piece
+    cache: dict[str, Any]
+
+
 class Session:
     """Jobs are `function(session, *arguments)`. They start in order, on threads that take none of Dask's task slots."""
 
@@ -51,7 +59,7 @@ class Session:
         self.worker, self.token, self.patience = worker, token, patience
         self.loop = asyncio.get_running_loop()
         self.shared: Any = None
-        self.pieces: dict[Any, Any] = {}
+        self.pieces: dict[Span, Holding] = {}
         self.links: dict[tuple[int, int], socket.socket] = {}
         """By attempt and peer's rank."""
         self.abandoned = 0
@@ -68,6 +76,12 @@ class Session:
     def check(self, attempt: int) -> None:
         if self.closed or attempt <= self.abandoned:
             raise Abandoned
+
+    def keep(self, spans: Sequence[Span]) -> None:
+        """Free all other pieces. Their caches are emptied, since what is in one may refer back to it."""
+        for span in self.pieces.keys() - spans:
+            self.pieces[span].cache.clear()
+        self.pieces = {span: self.pieces[span] for span in spans}
 
     def note(self, value: Any) -> None:
         """Tell the client something. It waits only while the client is far behind."""
@@ -123,7 +137,8 @@ class Session:
                 thread.join()
             for link in self.links.values():
                 link.close()
-            self.shared, self.pieces, self._outbox = None, {}, Outbox()
+            self.shared, self._outbox = None, Outbox()
+            self.keep([])
             if self._had_failure:
                 gc.collect()  # a traceback ties the frames it passed, and their arrays, into cycles
 

@@ -69,6 +69,15 @@ def test_bad_flags_are_refused(flags):
         pass
 
 
+def test_what_is_not_a_live_client_is_refused(cluster):
+    with pytest.raises(InputError, match=r"distributed\.Client, not str"):
+        run(Summing(), [ROWS], Compute("tcp://127.0.0.1:8786"))
+    with open_compute(cluster.client.scheduler.address) as closed:
+        assert closed.slots == 2
+    with pytest.raises(ClusterError, match="closed"):
+        run(Summing(), [ROWS], closed)
+
+
 def test_an_absent_scheduler_is_named():
     with socket.socket() as unused, dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
         unused.bind(("127.0.0.1", 0))

@@ -3,6 +3,7 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import dask.config
+import faults
 import pytest
 from distributed import Client
 from faults import left_behind, wait_until
@@ -26,6 +27,10 @@ class Elastic:
         wait_until(settled)
         return self.compute
 
+    def stop_replacing(self):
+        for nanny in self.cluster.workers.values():
+            nanny.close_gracefully()
+
     def wait_until_clean(self):
         wait_until(lambda: set(self.client.run(left_behind).values()) <= {(0, 0, 0)})
 
@@ -34,9 +39,9 @@ class Elastic:
 def elastic():
     settings = SETTINGS | {"distributed.comm.timeouts.connect": "5s"}
     with (
-        patch.dict(os.environ),
+        patch.dict(os.environ, PYTHONPATH=os.path.dirname(faults.__file__)),
         dask.config.set(settings),
-        start_cluster(0, [*PRELOADED, "pytest"], threads_per_worker=1, memory_limit="2GB", silence_logs=50) as cluster,
+        start_cluster(0, [*PRELOADED, "pytest", "warm"], threads_per_worker=1, memory_limit="2GB") as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield Elastic(cluster, client)

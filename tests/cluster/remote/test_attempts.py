@@ -11,7 +11,7 @@ import dask.config
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm import inproc
-from faults import Counting, Raise, Strike, Summing, Tampered, left_behind, swap_large, total_of, wait_until
+from faults import Counting, Poisoned, Raise, Strike, Summing, Tampered, left_behind, swap_large, total_of, wait_until
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.journal import Journal
@@ -76,7 +76,7 @@ def test_an_error_that_may_pass_is_retried_a_few_times(elastic, tmp_path):
 
 def test_a_worker_that_cannot_see_a_file_is_named(elastic, tmp_path):
     unseen = Raise(FileNotFoundError(2, "No such file", "/data/part-3.parquet"), tmp_path / "tally")
-    with pytest.raises(InputError, match=r"Worker tcp://\S+ cannot see /data/part-3.parquet"):
+    with pytest.raises(InputError, match=r"Worker tcp://\S+ lacks a file: .*/data/part-3.parquet"):
         run(Tampered(Summing(), unseen), [ROWS], elastic.sized(3))
 
 
@@ -133,7 +133,7 @@ def test_a_stalled_program_ends_in_an_error(elastic):
 
 def test_a_file_that_kills_its_readers_is_named(elastic):
     with pytest.raises(ClusterError, match=r"died 4 times while working on file-5\."):
-        run(Summing(), [Counting(1200, deadly="file-5")], elastic.sized(2))
+        run(Summing(), [Poisoned(ROWS, "file-5")], elastic.sized(2))
 
 
 def test_a_map_keeps_its_order_through_a_loss(elastic, tmp_path):
@@ -192,7 +192,7 @@ def test_an_adaptive_cluster_grows_for_a_fit_stays_and_then_shrinks(elastic):
 
 def test_workers_in_this_process(monkeypatch):
     monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")
-    quiet = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": None, "silence_logs": 50}
+    quiet = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": None}
     with (
         LocalCluster(n_workers=2, processes=False, memory_limit=0, **quiet) as cluster,
         Client(cluster, set_as_default=False) as client,
