@@ -127,7 +127,7 @@ class Directory:
         self._turns = list(zip_longest(*([bounds[entry[0]] for entry in entries] for entries in known)))
 
     def fetch(self, numbers: np.ndarray | None) -> Sample:
-        """The rows of these sorted, distinct numbers, or all. Every participant calls this, for rows of its own choice."""
+        """The rows of these sorted, distinct numbers, or all. Every participant calls this, each for its own."""
         size = int(self.counts.sum()) if numbers is None else len(numbers)
         sample = Sample(np.empty((size, self._features), np.uint8), np.empty(size), np.empty(size))
         for turn, bounds in enumerate(self._turns):

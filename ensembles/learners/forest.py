@@ -28,7 +28,7 @@ from silvics.ensembles.trees.whole.grower import Grower, bytes_to_grow
 from silvics.ensembles.trees.whole.state import Rules, Sample
 
 CLASSIC_ROWS = 1_000_000
-"""Up to here a tree draws n rows of n. It is not taken from the memory at hand, or the cluster would change the model."""
+"""Up to here a tree draws n rows of n. Were it to follow the memory at hand, the cluster would change the model."""
 
 _MOST_LEAF_ROWS = 20
 _OUT_OF_BAG_ROWS, _OUT_OF_BAG_CELLS = 100_000, 1 << 25

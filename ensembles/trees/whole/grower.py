@@ -19,7 +19,7 @@ def _width(rules: Rules) -> int:
 
 
 def bytes_to_grow(rules: Rules, rows: int) -> int:
-    """About what a grower touches, with its finished tree. Impure nodes, unlike numbers, run out long before rows do."""
+    """About what a grower touches, with its finished tree. Classes become pure long before rows run out."""
     leaves = min(_most_leaves(rules, rows), rows // 2 if rules.classes else rows)
     return 72 * rows + (150 + 8 * _width(rules)) * leaves + (rules.classes + 3) * 256 * LANES * 8
 

@@ -107,7 +107,7 @@ def grow(
     """
     stack, heap, half = queues[0], queues[1], rows.indices.size // 2
     nodes[0, START], nodes[0, COUNT], nodes[0, DEPTH], stack[0] = 0, size, 0, 0
-    made, stacked, heaped, set_count = 1, 1, 0, 0
+    made, stacked, heaped, set_count = 1, 1, int64(0), 0
     while stacked:
         stacked, parent = stacked - 1, -1
         node = uint64(stack[uint64(stacked)])
@@ -130,7 +130,7 @@ def grow(
                 parent, heaped = -1, heaped + 1
             if heaped and not stacked and made < 2 * rules.max_leaves - 1:
                 parent, heaped = int64(heap[0]), heaped - 1
-                _settle(heap, heaped, 0, int64(heap[heaped]), gains)
+                _settle(heap, heaped, int64(0), int64(heap[heaped]), gains)
         if parent >= 0:
             above, left, right = nodes[uint64(parent)], nodes[uint64(made)], nodes[uint64(made + 1)]
             left[START], right[START] = above[START], above[START] + above[MIDDLE]

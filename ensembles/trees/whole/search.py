@@ -4,12 +4,14 @@ import numpy as np
 from numba import int64, uint64
 
 from silvics.ensembles.exact import mix
+from silvics.ensembles.intrinsics import prefetch
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import lane, load, load_octet, pick, repeated, store, where
 from silvics.ensembles.trees.whole.cells import LANES, Shape, accumulate, drop_missing, order_categories, scan
 from silvics.ensembles.trees.whole.state import Room, Rows, Rules, Split
 
 BEST_PLACES = LANES
+_AHEAD = 32  # rows between asking for one and reading it
 _RANKED_ROWS = 96  # up to here, comparing all pairs of rows costs less than scanning all codes
 _STEPS = 2.0**30  # a node's targets are put on a grid, so that with whole weights equal splits score exactly alike
 
@@ -23,6 +25,11 @@ def below(key: int, index: int, bound: int) -> int:
 @kernel(inline=True)
 def _survey(targets: np.ndarray, first: int, count: int, channels: np.ndarray) -> tuple[int, float, float]:
     """The channels that the node needs (1 if it is pure), and for numbers the origin and scale of their grid."""
+    if channels.size == 2:
+        channels[1] = other = 1
+        while other < count and targets[uint64(first + other)] == targets[uint64(first)]:
+            other += 1
+        return 1 + (other < count), 0.0, 0.0
     if channels.size:
         for i in range(uint64(first), uint64(first + count)):
             channels[uint64(int64(targets[i]))] = -1
@@ -41,8 +48,13 @@ def _gather(table: np.ndarray, indices: np.ndarray, first: int, count: int, room
     """Copy the rows' codes of the features at hand, and note their bounds."""
     columns, octets, width = room.columns, room.octets, table.shape[1]
     lowest = highest = pick(table, indices[uint64(first)] * width, columns, 0)
-    lowest_value = lowest - 1
+    lowest_value, leftmost, rightmost = lowest - 1, columns[0], columns[0]
+    for column in columns:
+        leftmost, rightmost = min(leftmost, column), max(rightmost, column)
     for i in range(count):
+        ahead = indices[uint64(first + min(i + _AHEAD, count - 1))] * width
+        prefetch(table, ahead + leftmost)
+        prefetch(table, ahead + rightmost)
         octet = pick(table, indices[uint64(first + i)] * width, columns, 0)
         store(octets, codes + LANES * i, octet)
         lowest, highest = where(octet < lowest, octet, lowest), where(octet > highest, octet, highest)
@@ -69,7 +81,7 @@ def _rank_at_random(room: Room, used: int, codes: int, ranks: int, count: int, k
     octets, bounds = room.octets, room.bounds
     for k in range(uint64(used)):
         low = int64(bounds[2, k]) + 1
-        bounds[3, k] = low + below(key, room.columns[k], max(bounds[1, k] - low, 0))
+        bounds[3, k] = low + below(key, int64(room.columns[k]), max(bounds[1, k] - low, 0))
     for at in range(0, LANES * count, 64):
         own = load(octets, codes + at)
         store(octets, ranks + at, where(own > load_octet(bounds, 3 * LANES), 2, where(own > 0, 1, own)))
@@ -97,7 +109,7 @@ def _fill(
     for i in node:
         channel, amount, target = stride, rows.weights[uint64(i)], rows.targets[uint64(i)]
         if shape.first:
-            _add(cells, 0, octets, ranks, used, amount)
+            _add(cells, int64(0), octets, ranks, used, amount)
             amount *= np.rint((target - low) * scale)
         else:
             channel *= room.channels[uint64(int64(target))]
@@ -109,7 +121,7 @@ def _fill(
 
 @kernel(inline=True)
 def _review(room: Room, used: int, start: int, count: int) -> tuple[int, bool]:
-    """Note the constant features at hand. Returns the ranks that they need, 0 if all are, and if any value is missing."""
+    """Note which features at hand are constant. Returns the ranks needed, 0 if all are, and if a value is missing."""
     varies, missing, top = False, False, 0
     for k in range(uint64(used)):
         lowest, highest = room.bounds[0, k], room.bounds[1, k]
@@ -126,7 +138,7 @@ def _draw(room: Room, shuffle: bool, key: int, drawn: int, wanted: int, start: i
     Where all are tried they come in order, from a random one on, so that the eight share a cache line.
     """
     features, used = room.features, 0
-    turn = 0 if shuffle else below(key, 0, features.size)
+    turn = 0 if shuffle else below(key, wanted, features.size)
     while drawn < wanted and used < LANES:
         if shuffle:
             other = uint64(drawn + below(key, drawn, features.size - drawn))
@@ -149,7 +161,7 @@ def search(
     if channels < 2:
         return best
     part, counted, features = (LANES * count + 63) & ~63, rules.min_leaf > 1, room.features.size
-    drawn, wanted, varied = 0, rules.tried, False
+    drawn, wanted, varied = int64(0), rules.tried, False
     while drawn < wanted or (not varied and drawn < features):
         wanted = wanted if drawn < wanted else min(drawn + rules.tried, features)
         used, drawn = _draw(room, rules.tried < features, key, drawn, wanted, start, count)

@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A tree's distinct rows, in two halves. A node's lie together, and its children's in the same part of the other."""
+    """A tree's distinct rows, in two halves. A node's lie together, and its children's at that place in the other."""
 
     indices: np.ndarray  # uint32
     weights: np.ndarray  # float64
