@@ -136,6 +136,7 @@ class Unpacker:
                 raise ValueError("it holds a nested array")
         batch.validate(full=True)
         self._columns = {name: column.values for name, column in zip(batch.schema.names, batch.columns)}
+        self._numbers: dict[str, np.ndarray] = {}
         self._taken: Counter[str] = Counter()
         self._room = room
 
@@ -144,18 +145,20 @@ class Unpacker:
         if self._room < 0:
             raise ValueError("its arrays pass the size limit")
 
-    def _take(self, column: str, length: int) -> pa.Array:
+    def _take(self, column: str, length: int) -> slice:
         start = self._taken[column]
         if not 0 <= length <= len(self._columns[column]) - start:
             raise ValueError("an array is cut short")
         self._taken[column] += length
-        return self._columns[column].slice(start, length)
+        return slice(start, start + length)
 
     def _run(self, column: str, length: int) -> np.ndarray:
-        run, dtype = self._take(column, length), np.dtype(column)
-        if dtype.kind not in "iuf" or run.type != pa.from_numpy_dtype(dtype):
-            raise ValueError("an array has the wrong type")
-        return to_numpy(run, dtype)
+        if column not in self._numbers:
+            dtype = np.dtype(column)
+            if dtype.kind not in "iuf" or self._columns[column].type != pa.from_numpy_dtype(dtype):
+                raise ValueError("an array has the wrong type")
+            self._numbers[column] = to_numpy(self._columns[column], dtype)
+        return self._numbers[column][self._take(column, length)]
 
     def numpy(self, name: str, shape: list[int], values: list[Any], codes: list[Any] | None = None) -> np.ndarray:
         dtype = np.dtype(name)
@@ -165,11 +168,10 @@ class Unpacker:
         self._spend(max(math.prod(shape), len(run), codes[1] if codes else 0) * dtype.itemsize)
         if dtype.kind == "b":
             return (run != 0).reshape(shape)
-        with np.errstate(all="ignore"):
-            array = run.astype(dtype) if dtype.kind in "iuf" else run.copy().view(dtype)
+        array = run.astype(dtype) if dtype.kind in "iuf" else run.copy().view(dtype)
         return (array if codes is None else array[self._run(*codes)]).reshape(shape)
 
     def arrow(self, column: str, length: int) -> pa.Array:
-        run = self._take(column, length)
+        run = self._columns[column][self._take(column, length)]
         self._spend(max(run.nbytes, length))
         return pa.concat_arrays([run])  # a copy, so that it does not keep the whole stream alive

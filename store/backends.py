@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from silvics.ensembles.errors import InputError, StoreError
+from silvics.store.documents import plain
 from silvics.store.errors import StoreUnavailableError
 
 
@@ -39,9 +40,11 @@ def _faults(url: str, kinds: tuple[type[Exception], ...] = (OSError,)) -> Iterat
     try:
         yield
     except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
-        raise StoreError(f"Cannot use the store at {url}: {error}. Check its address and your access to it.") from None
+        raise StoreError(
+            f"Cannot use the store at {url}: {plain(error)}. Check its address and your access to it."
+        ) from None
     except kinds as error:
-        raise StoreUnavailableError(f"The store at {url} failed: {error}. Check it, and try again.") from None
+        raise StoreUnavailableError(f"The store at {url} failed: {plain(error)}. Check it, and try again.") from None
 
 
 def _sync(folder: Path) -> None:
@@ -163,6 +166,8 @@ class S3:
 
 def open_backend(url: str, options: Mapping[str, Any]) -> Backend:
     scheme, separator, rest = url.partition("://")
+    if not separator and url.startswith("s3:"):  # a Path keeps only one of the slashes
+        raise InputError("An S3 store's address starts with s3://. Give it so, as text and not as a Path.")
     if not separator or scheme == "file":
         return Disk(rest if separator else url)
     if scheme not in ("s3", "s3a") or not rest.strip("/"):

@@ -232,7 +232,7 @@ def test_unusable_places_get_clear_errors(bucket, tmp_path, models):
     for url in (f"{bucket}-absent/models", tmp_path / "file"):
         with pytest.raises(StoreError, match="Check its address"):
             Store(url).publish("late", models[0])
-    for url in ("s3://key:secret@bucket/models", "ftp://key:secret@host/models"):
+    for url in ("s3://key:secret@bucket/models", "ftp://key:secret@host/models", "s3:/bucket/models"):
         with pytest.raises(InputError) as refusal:
             Store(url)
         assert "secret" not in str(refusal.value)
