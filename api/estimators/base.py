@@ -93,7 +93,8 @@ class Estimator(BaseEstimator):
         if weights is not None and recipe.weight is None:
             raise InputError("eval_set has weights and the training rows have none. Pass sample_weight too.")
         X = X if named and inputs.column_names(X) else inputs.by_position(X, self)
-        return open_source(X, beside=self._beside(recipe, y, weights, offset), **uses)
+        beside = self._beside(recipe, y, weights, offset)
+        return open_source(inputs.without(X, beside), beside=beside, **uses)
 
     def _fit(
         self, X: Any, y: Any, weights: Any, client: "Client | None", eval_set: Any = None, offset: Any = None
@@ -143,7 +144,7 @@ class Estimator(BaseEstimator):
             if name is None:
                 raise InputError("This estimator was fitted without an offset. Pass none here, or fit it with one.")
             beside = {**(beside or {}), name: inputs.vector(offset, name)}
-        return open_source(X, like=self.model_.plain, beside=beside) if beside else X
+        return open_source(inputs.without(X, beside), like=self.model_.plain, beside=beside) if beside else X
 
     @property
     def _trees(self) -> Trees:

@@ -1,5 +1,6 @@
 """X, y and weights by scikit-learn's rules, on their way to the engine without a copy."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,15 @@ def by_position(X: Any, estimator: Any) -> Any:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and (X.dtype.kind in "iuf" or _holds_text(X)):
         return X
     return check_array(X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X")
+
+
+def without(X: Any, unwanted: Collection[str]) -> Any:
+    """X, less any columns of these names: rows for stopping or measuring often still hold their target."""
+    names = column_names(X) or []
+    kept = [name for name in names if name not in unwanted]
+    if len(kept) == len(names):
+        return X
+    return X.select(kept) if hasattr(type(X), "select") else X[kept]
 
 
 def vector(values: Any, name: str) -> Any:

@@ -87,6 +87,13 @@ def test_an_eval_set_stops_training(table):
     assert stopped.fit(X[:300], y[:300], eval_set=[(X[300:], y[300:])]).n_iter_ < 200
 
 
+def test_rows_for_stopping_and_measuring_may_still_hold_their_target(frame):
+    X = frame.drop(columns="late")
+    fitted = Boosting(n_estimators=3).fit(X, frame.late, eval_set=(frame, frame.late))
+    expected = fitted.staged_metrics(X, frame.late).together
+    np.testing.assert_array_equal(fitted.staged_metrics(pa.table(frame), frame.late).together, expected)
+
+
 def test_a_warm_start_adds_the_missing_rounds(table):
     fitted = Boosting(n_estimators=4, warm_start=True).fit(*table)
     before = fitted.predict_proba(table[0])
