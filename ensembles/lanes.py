@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
-from silvics.ensembles.intrinsics import I32, I64, _emitter
+from silvics.ensembles.intrinsics import I8, I32, I64, _call, _emitter
 
 VECTOR_BYTES = 64
 
@@ -59,6 +59,17 @@ def _repeated(builder: Any, value: Any, count: int) -> Any:
 
 def _load(builder: Any, data: Any, at: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1)
+
+
+def _part(builder: Any, vector: Any, first: int, count: int) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, count)(list(range(first, first + count))))
+
+
+def _picked(builder: Any, data: Any, start: Any, indices: list[Any]) -> Any:
+    data, vector = builder.gep(data, [start]), ir.VectorType(data.type.pointee, len(indices))(None)
+    for k, index in enumerate(indices):
+        vector = builder.insert_element(vector, builder.load(builder.gep(data, [builder.zext(index, I64)])), I32(k))
+    return vector
 
 
 def _vectors(context: Any, builder: Any, lanes: Lanes, kinds: Any, values: Any) -> list[Any]:
@@ -172,14 +183,44 @@ def pick(_: Any, array: Any, start: Any, indices: Any, at: Any) -> Any:
     """The 8 lanes `array[start + indices[at + k]]`, by plain loads: most CPUs' gather instructions are slower."""
 
     def emit(builder: Any, data: Any, start: Any, indices: Any, at: Any) -> Any:
-        data, indices = builder.gep(data, [start]), builder.gep(indices, [at])
-        vector = ir.VectorType(data.type.pointee, 8)(None)
-        for k in range(8):
-            index = builder.zext(builder.load(builder.gep(indices, [I64(k)])), I64)
-            vector = builder.insert_element(vector, builder.load(builder.gep(data, [index])), I32(k))
-        return vector
+        indices = builder.gep(indices, [at])
+        return _picked(builder, data, start, [builder.load(builder.gep(indices, [I64(k)])) for k in range(8)])
 
     return Lanes(array.dtype, 8)(array, types.int64, indices, types.int64), _emitter(emit)
+
+
+@intrinsic
+def pick_near(_: Any, array: Any, start: Any, indices: Any) -> Any:
+    """The 8 bytes `array[start + indices[k]]`, for a vector of indices below 32. All 32 bytes may be read."""
+
+    def shuffle(builder: Any, data: Any, start: Any, indices: Any) -> Any:
+        half, indices = ir.VectorType(I8, 16), _part(builder, indices, 0, 16)
+        low, high = (
+            _call(builder, "llvm.x86.ssse3.pshuf.b.128", half, _load(builder, data, at, half), indices)
+            for at in (start, builder.add(start, I64(16)))
+        )
+        return _part(builder, builder.select(builder.icmp_signed(">", indices, half([15] * 16)), high, low), 0, 8)
+
+    def one_by_one(builder: Any, data: Any, start: Any, indices: Any) -> Any:
+        return _picked(builder, data, start, [builder.extract_element(indices, I32(k)) for k in range(8)])
+
+    def lower(context: Any, *rest: Any) -> Any:  # LLVM has no portable shuffle by a variable order
+        return _emitter(shuffle if "+avx2" in context.codegen().magic_tuple()[2] else one_by_one)(context, *rest)
+
+    return Lanes(types.uint8, 8)(array, types.int64, indices), lower
+
+
+@intrinsic
+def folded(_: Any, vector: Any) -> Any:
+    """Of 8 rows of 8 bytes, the highest in each column."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        for half in (32, 16, 8):
+            low, high = _part(builder, vector, 0, half), _part(builder, vector, half, half)
+            vector = builder.select(builder.icmp_unsigned(">", low, high), low, high)
+        return vector
+
+    return Lanes(types.uint8, 8)(vector), _emitter(emit)
 
 
 @intrinsic

@@ -4,6 +4,7 @@ The rows that train are numbered by stratum and then by position, and a draw is 
 only on the seed and the tree, and reaches every row wherever it lies.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
@@ -58,26 +59,37 @@ class Bagger:
     shares: np.ndarray
     replace: bool
     seed: int
+    heaviest: float
 
     @staticmethod
-    def of(counts: np.ndarray, draws: int, replace: bool, seed: int) -> "Bagger":
+    def of(counts: np.ndarray, draws: int, replace: bool, seed: int, heaviest: float) -> "Bagger":
         """In proportion, but a rare stratum gets all its rows, up to a quarter of an equal share."""
         least = np.minimum(counts, max(1, draws // (4 * len(counts))))
-        return Bagger(counts, np.maximum(np.rint(counts / counts.sum() * draws).astype(np.int64), least), replace, seed)
+        shares = np.maximum(np.rint(counts / counts.sum() * draws).astype(np.int64), least)
+        return Bagger(counts, shares, replace, seed, heaviest)
+
+    @property
+    def factors(self) -> np.ndarray:
+        """The weight of each stratum that undoes their unequal chances."""
+        return self.counts / np.maximum(self.shares, 1) * (self.shares.sum() / self.counts.sum())
+
+    @property
+    def unit(self) -> float:
+        """The power of two in which trees count weight, so that none is above 1."""
+        return math.ldexp(1.0, math.frexp(self.heaviest * self.factors.max())[1])
 
     def draw(self, tree: int) -> np.ndarray:
         strata = zip((np.cumsum(self.counts) - self.counts).tolist(), self.counts.tolist(), self.shares.tolist())
         parts = [drawn(stream(self.seed, "bag", tree, s), *stratum, self.replace) for s, stratum in enumerate(strata)]
         return np.concatenate(parts)
 
-    def weighed(self, sample: Sample, heaviest: float) -> Sample:
-        """Undo the strata's unequal chances in place, and round weights so that no sum over a tree's rows rounds."""
-        factors = self.counts / np.maximum(self.shares, 1) * (self.shares.sum() / self.counts.sum())
+    def weighed(self, sample: Sample) -> Sample:
+        """Put the weights as trees need them, in place."""
         weights = sample.weights
-        if len(factors) > 1:
-            weights *= factors[sample.y.astype(np.intp)]
-        unit = np.ldexp(1.0, np.frexp(heaviest * factors.max() * self.shares.sum())[1] - 52)
-        weights[:] = np.maximum(np.rint(weights / unit), 1) * unit
+        if len(self.counts) > 1:
+            weights *= self.factors[sample.y.astype(np.intp)]
+        steps = 2.0 ** (52 - int(self.shares.sum()).bit_length())
+        weights[:] = np.maximum(np.rint(weights * (steps / self.unit)), 1) / steps
         return sample
 
 
@@ -129,7 +141,7 @@ class Directory:
     def fetch(self, numbers: np.ndarray | None) -> Sample:
         """The rows of these sorted, distinct numbers, or all. Every participant calls this, each for its own."""
         size = int(self.counts.sum()) if numbers is None else len(numbers)
-        sample = Sample(np.empty((size, self._features), np.uint8), np.empty(size), np.empty(size))
+        sample = Sample.empty(size, self._features)
         for turn, bounds in enumerate(self._turns):
             if numbers is None:
                 places, parcels = list(bounds), gather(self._group, self._rows(turn, slice(None)))

@@ -98,7 +98,8 @@ class _Planting:
         strata = classes if classes and table.summary.rows > CLASSIC_ROWS else 1
         self.directory = Directory(site.group, table.shards, len(self.layout), strata)
         self.rows = int(self.directory.counts.sum())
-        self.bagger = Bagger.of(self.directory.counts, int(settings.max_samples or 0), settings.bootstrap, seed)
+        draws = int(settings.max_samples or 0)
+        self.bagger = Bagger.of(self.directory.counts, draws, settings.bootstrap, seed, self.directory.heaviest)
         self.draws = int(self.bagger.shares.sum())
         self.pending = [tree for tree in range(settings.n_estimators) if f"tree {tree}" not in site.journal]
         self.done, self.lock = settings.n_estimators - len(self.pending), Lock()
@@ -151,7 +152,7 @@ class _Planting:
         if not replicate:
             draws = [self.bagger.draw(tree) for tree in trees]
             numbers = distinct(np.sort(np.concatenate(draws))) if draws else np.empty(0, np.uint32)
-        sample = self.bagger.weighed(self.directory.fetch(numbers), self.directory.heaviest)
+        sample = self.bagger.weighed(self.directory.fetch(numbers))
         self.site.announce("trees", self.done, self.settings.n_estimators)
         spread(lambda tree: self._plant(tree, sample, numbers), trees, threads)
 
@@ -168,6 +169,7 @@ class _Planting:
                 leaves = grower.leaves(codes, draws.take(draws.searchsorted(watched), mode="clip") == watched)
         finally:
             self.growers.put(grower)
+        grown = replace(grown, covers=grown.covers * self.bagger.unit, gains=grown.gains * self.bagger.unit)
         if self.settings.voting == "hard" and self.rules.classes:
             grown = replace(grown, values=_votes(grown.values))
         with self.lock:

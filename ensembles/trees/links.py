@@ -26,6 +26,13 @@ def _softmax(margins: np.ndarray) -> None:
             margins[row, k] /= total
 
 
+@kernel
+def _logistic(margins: np.ndarray, out: np.ndarray) -> None:
+    for row in range(margins.size):
+        odds = exp(margins[row])
+        out[2 * row], out[2 * row + 1] = 1 / (1 + odds), odds / (1 + odds)
+
+
 def linked(link: str, margins: np.ndarray, members: int = 1) -> np.ndarray:
     """Probabilities shaped (rows, classes) or values shaped (rows,), from margins shaped (rows, outputs).
 
@@ -37,8 +44,9 @@ def linked(link: str, margins: np.ndarray, members: int = 1) -> np.ndarray:
         _softmax(probabilities)
         return probabilities
     if link == "logistic":
-        odds = exps(margins[:, 0])
-        return np.stack([1 / (1 + odds), odds / (1 + odds)], axis=1)
+        probabilities = np.empty((len(margins), 2))
+        _logistic(np.require(margins[:, 0], np.float64, "CW"), probabilities.reshape(-1))
+        return probabilities
     if link == "shares":
         shares = margins / members
         return shares if shares.shape[1] > 1 else np.concatenate([1 - shares, shares], axis=1)

@@ -24,6 +24,7 @@ CROWN_SPLITS = 255
 COLUMN, TEST, LEFT, RIGHT = range(4)
 _EDGES = 254
 _TEST_BYTES = 32
+_MANY_RANGES = 64  # in one column: blending them from at most 48 is then quicker than comparing for each
 
 
 class Plan(NamedTuple):
@@ -32,8 +33,9 @@ class Plan(NamedTuple):
     roots: np.ndarray  # (trees,) int32
     splits: np.ndarray  # (splits, 4) int32: COLUMN, TEST, LEFT, RIGHT
     tests: np.ndarray  # uint8: code c goes right when bit c % 8 of byte TEST + c // 8 is set
-    ranges: np.ndarray  # (ranges, 3) int32: a column, the first code, and how many more
-    steps: np.ndarray  # (steps, 4) uint32: middle, high, low and a range, each times 8 words
+    ranges: np.ndarray  # (ranges, 4) int32: a column, the bits of its code that count, a first code, how many more
+    blends: np.ndarray  # (blends, 3) uint32: further ranges, made as `a | b & c` from those, each times 8 words
+    steps: np.ndarray  # (steps, 4) uint32: middle, high, low and a range or blend, each times 8 words
     step_starts: np.ndarray  # (trees + 1,) int64
     exit_starts: np.ndarray  # (trees + 1,) int64
     exits: np.ndarray  # int32: the node at each exit
@@ -135,10 +137,28 @@ def _assign_tests(trees: Trees, splits: np.ndarray, by_set: np.ndarray) -> np.nd
     return np.concatenate([cuts.ravel(), ~shifted.ravel()])
 
 
+def _blended(names: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The plan's ranges and blends for distinct (column, first code, last code), and the place of each among them.
+
+    A range from the start holds the whole sixteens below its last code, and of the next those low enough in it.
+    """
+    columns = names >> 16
+    chosen = (np.bincount(columns)[columns] > _MANY_RANGES) & (names & 0xFE00 == 0) & (names & 0xF0 > 0)
+    whole = names[chosen]
+    parts = [(whole & ~15) - 1, whole | 15, ~(whole & ~0xFFF0)]  # complemented, to mark those on the low four bits
+    compared, places = np.unique(np.concatenate([*parts, names[~chosen]]), return_inverse=True)
+    slots = np.empty(len(names), np.int64)
+    slots[chosen], slots[~chosen] = len(compared) + np.arange(len(whole)), places[3 * len(whole) :]
+    bits, compared = np.where(compared < 0, 15, 255), np.maximum(compared, ~compared)
+    firsts = compared >> 8 & 255
+    ranges = np.stack([compared >> 16, bits, firsts, (compared & 255) - firsts], axis=1).astype(np.int32)
+    return ranges, np.array(8 * places[: 3 * len(whole)].reshape(3, -1).T, np.uint32, order="C"), slots
+
+
 def _crown_steps(
     trees: Trees, splits: np.ndarray, by_set: np.ndarray, crowns: np.ndarray, steps: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The plan's ranges and steps, and the place in `crowns` of each step's split.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The plan's ranges, blends and steps, and the place in `crowns` of each step's split.
 
     A categorical split has a step for missing values, and then one that adds each run of its categories.
     """
@@ -154,10 +174,10 @@ def _crown_steps(
     steps[among, 2] = np.where(missing_left[among], steps[among, 2], steps[among, 1])
     ranges = np.insert(ranges, owners + 1, columns[owners] | (turns[::2] + 1) << 8 | turns[1::2])
     steps = np.insert(steps, owners + 1, runs, axis=0)
-    names, steps[:, 3] = np.unique(ranges, return_inverse=True)
-    firsts = names >> 8 & 255
-    ranges = np.stack([names >> 16, firsts, (names & 255) - firsts], axis=1, dtype=np.int32, casting="unsafe")
-    return ranges, 8 * steps.view(np.uint32), np.insert(np.arange(len(crowns)), owners + 1, owners)
+    names, which = np.unique(ranges, return_inverse=True)
+    ranges, blends, slots = _blended(names)
+    steps[:, 3] = slots[which]
+    return ranges, blends, 8 * steps.view(np.uint32), np.insert(np.arange(len(crowns)), owners + 1, owners)
 
 
 def plan_for(trees: Trees) -> Plan:
@@ -171,7 +191,7 @@ def plan_for(trees: Trees) -> Plan:
     exit_starts = crown_starts + np.arange(len(trees) + 1)
     exits, spans = np.empty(exit_starts[-1], np.int32), np.zeros((len(crowns), 4), np.int32)
     _number_exits(roots, splits, exit_starts, exits, spans)
-    ranges, steps, owners = _crown_steps(trees, splits, by_set, crowns, spans)
+    ranges, blends, steps, owners = _crown_steps(trees, splits, by_set, crowns, spans)
     tests, deep = _assign_tests(trees, splits, by_set), len(crowns) < len(splits)
     step_starts = np.searchsorted(owners, crown_starts)
-    return Plan(features, edges, roots, splits, tests, ranges, steps, step_starts, exit_starts, exits, deep)
+    return Plan(features, edges, roots, splits, tests, ranges, blends, steps, step_starts, exit_starts, exits, deep)

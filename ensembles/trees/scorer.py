@@ -70,7 +70,7 @@ class Scorer:
 
     def _walk(self, block: _Block, first: int, trees: int) -> np.ndarray:
         leaves = np.empty((trees, block.rows.stop - block.rows.start), np.int32)
-        tiles.walk(self.plan, block.codes, block.exits, first, leaves, np.empty(TILE, np.uint32))
+        tiles.walk(self.plan, block.codes, block.exits, first, leaves, np.empty((2, TILE), np.int32))
         return leaves
 
     def _each_block(self, use: Callable[[_Block], None], encoder: Encoder, batch: Batch, threads: int) -> None:
@@ -92,7 +92,8 @@ class Scorer:
         width = len(plan.features if batch.matrix is not None else encoder.features)
         binned = _tiles(min(stop - start, _BINNED_ROWS, _BINNED_CELLS // (width + 1)))
         together = min(binned, _tiles((_DEEP_EXITS if plan.deep else _SHALLOW_EXITS) // (trees + 1)))
-        masks, beyond = aligned(len(plan.ranges) * tiles.SET_WORDS, np.uint64), aligned(tiles.SCRATCH_WORDS, np.uint64)
+        masks = aligned((len(plan.ranges) + len(plan.blends)) * tiles.SET_WORDS, np.uint64)
+        beyond = aligned(tiles.SCRATCH_WORDS, np.uint64)
         exits = aligned((together, trees, TILE), np.uint8)
         for first in range(start, stop, binned * TILE):
             last = min(stop, first + binned * TILE)

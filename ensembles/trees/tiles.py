@@ -4,7 +4,7 @@ Codes are shaped (tiles, columns, 512) and exits (tiles, trees, 512). Row 64j + 
 """
 
 import numpy as np
-from numba import uint8, uint64
+from numba import uint8, uint32, uint64
 
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import count_below, load, pick, repeated, store, viewed, where
@@ -12,7 +12,8 @@ from silvics.ensembles.trees.plan import COLUMN, CROWN_SPLITS, LEFT, TEST, Plan
 
 TILE = 512
 SET_WORDS = TILE // 64
-SCRATCH_WORDS = SET_WORDS * (CROWN_SPLITS + 2)
+_BITS = SET_WORDS * (CROWN_SPLITS + 2)  # after the sets for exits come those for each bit of an exit's number
+SCRATCH_WORDS = _BITS + 8 * SET_WORDS
 _STRIP = 128  # rows binned together: few enough that their cache lines last from one column to the next
 
 
@@ -34,15 +35,19 @@ def fill_codes(
 
 @kernel
 def find_exits(plan: Plan, codes: np.ndarray, masks: np.ndarray, beyond: np.ndarray, exits: np.ndarray) -> None:
-    """Where each row leaves each crown. `masks` has room for a set for each range, and `beyond` for each exit."""
-    ranges, steps, nobody = plan.ranges, plan.steps, repeated(uint64(0))
+    """Where each row leaves each crown. `masks` has room for a set for each range and blend, `beyond` for each exit."""
+    ranges, blends, steps, nobody = plan.ranges, plan.blends, plan.steps, repeated(uint64(0))
     store(beyond, 0, nobody - 1)
     for tile in range(len(codes)):
         for k in range(uint64(len(ranges))):
             at, inside = (tile * codes.shape[1] + ranges[k, 0]) * TILE, repeated(uint8(0))
             for bit in range(8):
-                inside = where(load(codes, at + 64 * bit) - ranges[k, 1] <= ranges[k, 2], inside | (1 << bit), inside)
+                above = (load(codes, at + 64 * bit) & ranges[k, 1]) - ranges[k, 2]
+                inside |= where(above <= ranges[k, 3], repeated(uint8(1 << bit)), 0)
             store(masks, k * SET_WORDS, inside)
+        for k in range(uint64(len(blends))):
+            inside_both = load(masks, blends[k, 1]) & load(masks, blends[k, 2])
+            store(masks, (len(ranges) + np.int64(k)) * SET_WORDS, load(masks, blends[k, 0]) | inside_both)
         for tree in range(plan.roots.size):
             end = SET_WORDS * (plan.exit_starts[tree + 1] - plan.exit_starts[tree])
             store(beyond, end, nobody)
@@ -55,29 +60,16 @@ def find_exits(plan: Plan, codes: np.ndarray, masks: np.ndarray, beyond: np.ndar
 @kernel(inner=True)
 def _write_numbers(beyond: np.ndarray, end: int, exits: np.ndarray, at: int) -> None:
     """Turn the sets of rows at or beyond each exit into a byte a row."""
-    bit7 = _flipped(beyond, end, 7, repeated(uint64(0)))
-    bit6 = _flipped(beyond, end, 6, bit7)
-    bit5 = _flipped(beyond, end, 5, bit6)
-    bit4 = _flipped(beyond, end, 4, bit5)
-    bit3 = _flipped(beyond, end, 3, bit4)
-    bit2 = _flipped(beyond, end, 2, bit3)
-    bit1 = _flipped(beyond, end, 1, bit2)
-    bit0 = _flipped(beyond, end, 0, bit1)
-    bits = bit7, bit6, bit5, bit4, bit3, bit2, bit1, bit0
+    rows = repeated(uint64(0))
+    for bit in range(7, -1, -1):  # a bit flips where the next higher one does, and halfway between
+        for k in range((end // SET_WORDS + (1 << bit) - 1) >> (bit + 1)):
+            rows ^= load(beyond, (2 * k + 1) * SET_WORDS << bit)
+        store(beyond, _BITS + SET_WORDS * bit, rows)
     for part in range(8):
         numbers = repeated(uint64(0))
-        for rows in bits:
-            numbers = numbers << 1 | rows >> part & 0x0101010101010101
+        for bit in range(8):
+            numbers |= (load(beyond, _BITS + SET_WORDS * bit) >> part & 0x0101010101010101) << bit
         store(exits, at + 64 * part, viewed(numbers, uint8))
-
-
-@kernel(inner=True)
-def _flipped(beyond: np.ndarray, end: int, bit: int, higher: np.ndarray) -> np.ndarray:
-    """The rows whose exit has this bit set: it flips where the next `higher` bit does, and halfway between."""
-    at = SET_WORDS << bit
-    while at < end:
-        higher, at = higher ^ load(beyond, at), at + (2 * SET_WORDS << bit)
-    return higher
 
 
 @kernel
@@ -97,23 +89,24 @@ def walk(plan: Plan, codes: np.ndarray, exits: np.ndarray, first: int, leaves: n
 
     All rows of a tile go down a level together, and those that arrive drop out, so no load waits for another.
     """
-    splits, tests, rows = plan.splits, plan.tests, leaves.shape[1]
+    splits, tests, rows, nodes = plan.splits, plan.tests, moving[0], moving[1]
     for tree in range(first, first + len(leaves)):
         for tile in range(len(codes)):
-            nodes, own_codes = leaves[tree - first, tile * TILE :], codes[tile]
-            count, first_exit = uint64(0), uint64(plan.exit_starts[tree])
-            for row in range(uint64(min(TILE, rows - tile * TILE))):
-                node = plan.exits[first_exit + exits[tile, tree, row]] if len(exits) else plan.roots[tree]
-                nodes[row], moving[count], count = node if node >= 0 else ~node, row, count + uint64(node >= 0)
+            out, own = leaves[tree - first, tile * TILE :], codes[tile]
+            count, first_exit = uint64(min(TILE, out.size)), uint64(plan.exit_starts[tree])
+            for k in range(count):
+                rows[k], nodes[k] = k, plan.exits[first_exit + exits[tile, tree, k]] if len(exits) else plan.roots[tree]
             while count:
                 before, count = count, uint64(0)
                 for k in range(before):
-                    row = uint64(moving[k])
-                    split = uint64(nodes[row])
-                    code = uint64(own_codes[uint64(splits[split, COLUMN]), row])
-                    test = uint64(tests[uint64(splits[split, TEST]) + (code >> uint64(3))])
-                    node = splits[split, uint64(LEFT) + (test >> (code & uint64(7)) & uint64(1))]
-                    nodes[row], moving[count], count = node if node >= 0 else ~node, row, count + uint64(node >= 0)
+                    row, node = rows[k], nodes[k]
+                    out[uint32(row)], rows[count], nodes[count] = ~node, row, node
+                    count += uint64(node >= 0)
+                for k in range(count):
+                    split = uint32(nodes[k])
+                    code = uint64(own[uint32(splits[split, COLUMN]), uint32(rows[k])])
+                    test = uint64(tests[uint32(splits[split, TEST]) + (code >> uint64(3))])
+                    nodes[k] = splits[split, uint64(LEFT) + (test >> (code & uint64(7)) & uint64(1))]
 
 
 @kernel

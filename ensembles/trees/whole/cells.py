@@ -76,12 +76,15 @@ def scan(
     stride, best, cut, cut_weight = shape.ranks * LANES, repeated(-np.inf), repeated(0.0), repeated(0.0)
     rank, before = repeated(0.0), repeated(np.inf)
     for at in range(0, stride, LANES):
-        left = left_purity = right_purity = repeated(0.0)
-        for channel in range(shape.first, shape.last):
+        left, part = load(cells, at), load(cells, stride + at)
+        left_purity, right_purity = _purity(part, entropy), _purity(load(totals, LANES) - part, entropy)
+        if not shape.first:
+            left_purity += _purity(left, entropy)
+            left, right_purity = left + part, right_purity + _purity(load(totals, 0) - left, entropy)
+        for channel in range(2, shape.last):
             part = load(cells, channel * stride + at)
             left, left_purity = left + part, left_purity + _purity(part, entropy)
             right_purity += _purity(load(totals, channel * LANES) - part, entropy)
-        left = load(cells, at) if shape.first else left
         right = weight - left
         if entropy:
             score = (left_purity + right_purity) - (_purity(left, True) + _purity(right, True))

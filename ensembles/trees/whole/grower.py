@@ -21,7 +21,7 @@ def _width(rules: Rules) -> int:
 def bytes_to_grow(rules: Rules, rows: int) -> int:
     """About what a grower touches, with its finished tree. Classes become pure long before rows run out."""
     leaves = min(_most_leaves(rules, rows), rows // 2 if rules.classes else rows)
-    return 72 * rows + (150 + 8 * _width(rules)) * leaves + (rules.classes + 3) * 256 * LANES * 8
+    return 64 * rows + (150 + 8 * _width(rules)) * leaves + (rules.classes + 3) * 256 * LANES * 8
 
 
 class Grower:
@@ -31,12 +31,12 @@ class Grower:
         self.layout, self.rules = layout, rules
         nodes, channels = 2 * _most_leaves(rules, rows) + 1, max(rules.classes, 2) + 1
         categories = np.where(layout.categorical, layout.sizes - 1, 0).astype(np.int64)
-        self._rows = Rows(np.empty(2 * rows, np.uint32), np.empty(2 * rows), np.empty(2 * rows))
+        self._rows = Rows.empty(rows)
         self._nodes, self._gains = np.empty((nodes, 8), np.uint32), np.empty(nodes)
         self._sets = np.empty((nodes, -(-categories.max() // 8)), np.uint8)
         self._queues = np.empty((2, nodes), np.uint32)
         self._room = Room(
-            octets=aligned(4 * LANES * (rows + 8), np.uint8),
+            octets=aligned(4 * LANES * (rows + 24), np.uint8),
             cells=aligned(channels * 256 * LANES, np.float64),
             totals=aligned(channels * LANES, np.float64),
             channels=np.zeros(rules.classes, np.int64),
@@ -44,7 +44,7 @@ class Grower:
             categories=categories,
             constant=np.empty((len(layout), 2), np.int64),
             columns=np.zeros(LANES, np.uint32),
-            bounds=aligned((4, LANES), np.uint8),
+            bounds=aligned((5, LANES), np.uint8),
             places=aligned((LANES + 2, 256), np.uint8),
             notes=aligned((4, 256), np.float64),
         )

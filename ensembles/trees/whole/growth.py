@@ -1,10 +1,11 @@
 """Growing a tree node by node, and reading it off breadth first."""
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64, uint8, uint64
 
 from silvics.ensembles.exact import mix
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.lanes import folded, lane, load, repeated, where
 from silvics.ensembles.trees.trees import LEAF
 from silvics.ensembles.trees.whole.cells import LANES
 from silvics.ensembles.trees.whole.search import BEST_PLACES, search
@@ -22,6 +23,8 @@ from silvics.ensembles.trees.whole.state import (
     Rules,
     Sample,
     Split,
+    target_of,
+    weight_of,
 )
 
 _SIDES = BEST_PLACES + 1
@@ -34,27 +37,34 @@ def load_rows(draws: np.ndarray, sample: Sample, rows: Rows) -> tuple[int, float
     for k in range(uint64(draws.size)):
         row = draws[k]
         count, weight, last = count + (row != last), weight * (row == last) + sample.weights[row], int64(row)
-        at, total = uint64(count), total + sample.weights[row]
-        rows.indices[at], rows.weights[at], rows.targets[at] = row, weight, sample.y[row]
+        rows.indices[uint64(4 * count)], rows.weights[uint64(4 * count + 1)] = row, weight
+        rows.targets[uint64(2 * count + 1)], total = sample.y[row], total + sample.weights[row]
     return count + 1, total
 
 
 @kernel(inline=True)
-def _partition(rows: Rows, source: int, target: int, count: int, octets: np.ndarray, split: Split) -> tuple[int, int]:
-    """Move a node's rows, with no branch. Returns how many go left, and the code in the middle of the gap."""
-    left, right, skipped = target, target + count - 1, 1 - split.missing_left
-    highest_left, before_right = 0, 255
+def _partition(rows: np.ndarray, source: int, target: int, count: int, octets: np.ndarray, split: Split) -> int:
+    """Move a node's rows, with no branch. Returns how many go left."""
+    left, skipped = target, 1 - split.missing_left
     for i in range(count):
-        rank, code = int64(octets[uint64(split.ranks + LANES * i)]), int64(octets[uint64(split.codes + LANES * i)])
-        goes_left = (((rank - skipped) & 255) + skipped - split.cut - 1) >> 63  # all ones, or none
-        highest_left, before_right = (
-            max(highest_left, code & goes_left),
-            min(before_right, (code - 1 | goes_left) & 255),
-        )
-        at, to = uint64(source + i), uint64(right + ((left - right) & goes_left))
-        rows.indices[to], rows.weights[to], rows.targets[to] = rows.indices[at], rows.weights[at], rows.targets[at]
-        left, right = left - goes_left, right - 1 - goes_left
-    return left - target, (highest_left + before_right) >> 1 if before_right < 255 else 255
+        rank = (octets[uint64(split.ranks + LANES * i)] - skipped) & 255
+        goes_right = (split.cut - skipped - rank) >> 63  # all ones, or none
+        rows[uint64(left + ((count - 1 - i) & goes_right))] = rows[uint64(source + i)]
+        left += 1 + goes_right
+    return left - target
+
+
+@kernel(inline=True)
+def _mid_gap(octets: np.ndarray, count: int, split: Split) -> int:
+    """The code halfway between the values on the two sides, or 255 if none goes right."""
+    own = split.codes % LANES
+    below = above = repeated(uint8(0))  # `above` is counted down from the top
+    for at in range(-own, LANES * count - own, 64):
+        codes, left = load(octets, split.codes + at), load(octets, split.ranks + at) <= split.cut
+        low, high = where(left, codes, 0), where(left, 0, 0 - codes)
+        below, above = where(low > below, low, below), where(high > above, high, above)
+    down = int64(lane(folded(above), own))
+    return (lane(folded(below), own) + 255 - down) >> 1 if down else 255
 
 
 @kernel(inline=True)
@@ -105,7 +115,7 @@ def grow(
 
     Without a limit on leaves the order is depth first, which keeps a subtree's rows in the cache.
     """
-    stack, heap, half = queues[0], queues[1], rows.indices.size // 2
+    stack, heap, half = queues[0], queues[1], rows.whole.size // 2
     nodes[0, START], nodes[0, COUNT], nodes[0, DEPTH], stack[0] = 0, size, 0, 0
     made, stacked, heaped, set_count = 1, 1, int64(0), 0
     while stacked:
@@ -119,8 +129,9 @@ def grow(
                 by_set = room.categories[uint64(split.feature)] > 0
                 if by_set:
                     _choose_categories(room, split, count, not rules.at_random, sets[set_count])
-                middle, cut = _partition(rows, own + start, half - own + start, count, room.octets, split)
-                cut = set_count if by_set else split.drawn if rules.at_random and cut < 255 else cut
+                cut = set_count if by_set else _mid_gap(room.octets, count, split)
+                cut = split.drawn if rules.at_random and not by_set and cut < 255 else cut
+                middle = _partition(rows.whole, own + start, half - own + start, count, room.octets, split)
                 nodes[node, FEATURE], nodes[node, CUT], nodes[node, MIDDLE] = split.feature, cut, middle
                 nodes[node, MISSING_LEFT], gains[node] = split.missing_left, max(split.gain, 0.0)
                 parent, set_count = int64(node), set_count + by_set
@@ -164,10 +175,10 @@ def read_off(
             split += uint64(1)
             queue[split + split - uint64(1)], queue[split + split] = node[CHILD], node[CHILD] + 1
             continue
-        first = uint64(node[START] + rows.indices.size // 2 * (node[DEPTH] & 1))
+        first = node[START] + rows.whole.size // 2 * (node[DEPTH] & 1)
         cover, total, low, high = 0.0, 0.0, np.inf, -np.inf
-        for i in range(first, first + uint64(node[COUNT])):
-            weight, target = rows.weights[i], rows.targets[i]
+        for i in range(first, first + node[COUNT]):
+            weight, target = weight_of(rows, i), target_of(rows, i)
             cover, total, low, high = cover + weight, total + weight * target, min(low, target), max(high, target)
             if width > 1 and low < high:
                 values[leaf, uint64(target)] += weight

@@ -1,14 +1,14 @@
 """The search for one node's split, among features that are drawn and then tried eight at a time."""
 
 import numpy as np
-from numba import int64, uint64
+from numba import int64, uint8, uint64
 
 from silvics.ensembles.exact import mix
 from silvics.ensembles.intrinsics import prefetch
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import lane, load, load_octet, pick, repeated, store, where
+from silvics.ensembles.lanes import folded, lane, load, load_octet, pick, pick_near, repeated, store, where
 from silvics.ensembles.trees.whole.cells import LANES, Shape, accumulate, drop_missing, order_categories, scan
-from silvics.ensembles.trees.whole.state import Room, Rows, Rules, Split
+from silvics.ensembles.trees.whole.state import NEAR, Room, Rows, Rules, Split, index_of, target_of, weight_of
 
 BEST_PLACES = LANES
 _AHEAD = 32  # rows between asking for one and reading it
@@ -23,45 +23,55 @@ def below(key: int, index: int, bound: int) -> int:
 
 
 @kernel(inline=True)
-def _survey(targets: np.ndarray, first: int, count: int, channels: np.ndarray) -> tuple[int, float, float]:
+def _survey(rows: Rows, first: int, count: int, channels: np.ndarray) -> tuple[int, float, float]:
     """The channels that the node needs (1 if it is pure), and for numbers the origin and scale of their grid."""
+    low = high = target_of(rows, first)
     if channels.size == 2:
         channels[1] = other = 1
-        while other < count and targets[uint64(first + other)] == targets[uint64(first)]:
+        while other < count and target_of(rows, first + other) == low:
             other += 1
         return 1 + (other < count), 0.0, 0.0
     if channels.size:
-        for i in range(uint64(first), uint64(first + count)):
-            channels[uint64(int64(targets[i]))] = -1
+        for i in range(first, first + count):
+            channels[uint64(int64(target_of(rows, i)))] = -1
         present = 0
         for k in range(uint64(channels.size)):
             channels[k], present = present, present + (channels[k] < 0)
         return present, 0.0, 0.0
-    low = high = targets[uint64(first)]
-    for i in range(uint64(first), uint64(first + count)):
-        low, high = targets[i] if targets[i] < low else low, targets[i] if targets[i] > high else high
+    for i in range(first, first + count):
+        target = target_of(rows, i)
+        low, high = target if target < low else low, target if target > high else high
     return 1 + (high - low > 1e-100), low, _STEPS / (high - low)
 
 
 @kernel(inline=True)
-def _gather(table: np.ndarray, indices: np.ndarray, first: int, count: int, room: Room, codes: int) -> None:
-    """Copy the rows' codes of the features at hand, and note their bounds."""
-    columns, octets, width = room.columns, room.octets, table.shape[1]
-    lowest = highest = pick(table, indices[uint64(first)] * width, columns, 0)
-    lowest_value, leftmost, rightmost = lowest - 1, columns[0], columns[0]
+def _gather(table: np.ndarray, rows: Rows, first: int, count: int, room: Room, codes: int) -> None:
+    """Copy the rows' codes of the features at hand, pad them with the first row's, and note their bounds."""
+    columns, octets, width, last = room.columns, room.octets, table.shape[1], first + count - 1
+    leftmost, rightmost = width, 0
     for column in columns:
         leftmost, rightmost = min(leftmost, column), max(rightmost, column)
-    for i in range(count):
-        ahead = indices[uint64(first + min(i + _AHEAD, count - 1))] * width
-        prefetch(table, ahead + leftmost)
-        prefetch(table, ahead + rightmost)
-        octet = pick(table, indices[uint64(first + i)] * width, columns, 0)
-        store(octets, codes + LANES * i, octet)
-        lowest, highest = where(octet < lowest, octet, lowest), where(octet > highest, octet, highest)
-        lowest_value = where(octet - 1 < lowest_value, octet - 1, lowest_value)
-    store(room.bounds, 0, lowest)
-    store(room.bounds, LANES, highest)
-    store(room.bounds, 2 * LANES, lowest_value)
+    if rightmost - leftmost < NEAR:
+        for k in range(LANES):
+            room.bounds[4, k] = columns[k] - leftmost
+        near = load_octet(room.bounds, 4 * LANES)
+        for i in range(count):
+            ahead = index_of(rows, min(first + i + _AHEAD, last)) * width + leftmost
+            prefetch(table, ahead)
+            prefetch(table, ahead + NEAR - 1)
+            store(octets, codes + LANES * i, pick_near(table, index_of(rows, first + i) * width + leftmost, near))
+    else:
+        for i in range(count):
+            store(octets, codes + LANES * i, pick(table, index_of(rows, first + i) * width, columns, 0))
+    store(octets, codes + LANES * count, load_octet(octets, codes))
+    highest = lowest = lowest_value = repeated(uint8(0))  # the last two are counted down from the top
+    for at in range(codes, codes + LANES * count, 64):
+        own = load(octets, at)
+        highest, lowest = where(own > highest, own, highest), where(255 - own > lowest, 255 - own, lowest)
+        lowest_value = where(0 - own > lowest_value, 0 - own, lowest_value)
+    store(room.bounds, 0, 255 - folded(lowest))
+    store(room.bounds, LANES, folded(highest))
+    store(room.bounds, 2 * LANES, 0 - folded(lowest_value))
 
 
 @kernel(inline=True)
@@ -80,14 +90,14 @@ def _rank_at_random(room: Room, used: int, codes: int, ranks: int, count: int, k
     """A value's rank is its side of a random cut, or of a random set of categories: 1 or 2."""
     octets, bounds = room.octets, room.bounds
     for k in range(uint64(used)):
-        low = int64(bounds[2, k]) + 1
+        low = int64(bounds[2, k])
         bounds[3, k] = low + below(key, int64(room.columns[k]), max(bounds[1, k] - low, 0))
     for at in range(0, LANES * count, 64):
         own = load(octets, codes + at)
         store(octets, ranks + at, where(own > load_octet(bounds, 3 * LANES), 2, where(own > 0, 1, own)))
     for k in range(used):
         if room.categories[room.columns[uint64(k)]]:
-            sides, low, high = mix(key, room.columns[uint64(k)]), bounds[2, uint64(k)] + 1, bounds[1, uint64(k)]
+            sides, low, high = mix(key, room.columns[uint64(k)]), bounds[2, uint64(k)], bounds[1, uint64(k)]
             for at in range(k, LANES * count, LANES):
                 code = int64(octets[uint64(codes + at)])
                 right = (code > low) & ((code == high) | (mix(sides, code) >> uint64(63) > 0))
@@ -106,8 +116,13 @@ def _fill(
     room: Room, shape: Shape, counted: bool, used: int, ranks: int, rows: Rows, node: range, low: float, scale: float
 ) -> None:
     cells, octets, stride = room.cells, room.octets, shape.ranks * LANES
+    if not (shape.first or counted):
+        for i in node:
+            channel = stride * room.channels[uint64(int64(target_of(rows, i)))]
+            _add(cells, channel, octets, ranks + LANES * (i - node.start), used, weight_of(rows, i))
+        return
     for i in node:
-        channel, amount, target = stride, rows.weights[uint64(i)], rows.targets[uint64(i)]
+        channel, amount, target = stride, weight_of(rows, i), target_of(rows, i)
         if shape.first:
             _add(cells, int64(0), octets, ranks, used, amount)
             amount *= np.rint((target - low) * scale)
@@ -157,10 +172,10 @@ def search(
 ) -> Split:
     """The first best split of a node's rows, or one with feature -1. Draws go on while all drawn are constant."""
     best, first = Split(-np.inf, -1, 0, 0, 0, 0, False, False), half + start
-    channels, low, scale = _survey(rows.targets, first, count, room.channels)
+    channels, low, scale = _survey(rows, first, count, room.channels)
     if channels < 2:
         return best
-    part, counted, features = (LANES * count + 63) & ~63, rules.min_leaf > 1, room.features.size
+    part, counted, features = (LANES * count + 127) & ~63, rules.min_leaf > 1, room.features.size
     drawn, wanted, varied = int64(0), rules.tried, False
     while drawn < wanted or (not varied and drawn < features):
         wanted = wanted if drawn < wanted else min(drawn + rules.tried, features)
@@ -168,7 +183,7 @@ def search(
         if used == 0 or (varied and count == 2):
             continue
         codes = ranks = 2 * part if best.codes < 2 * part else 0
-        _gather(table, rows.indices, first, count, room, codes)
+        _gather(table, rows, first, count, room, codes)
         span, missing = _review(room, used, start, count)
         if span == 0:
             continue

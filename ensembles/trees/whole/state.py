@@ -3,6 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import float64, int64, uint64
+
+from silvics.ensembles.kernels import kernel
+
+NEAR = 32
+"""Features that lie within this many bytes of a row are read in one load."""
 
 START, COUNT, DEPTH, FEATURE, CUT, MISSING_LEFT, MIDDLE, CHILD = range(8)
 """A node's fields. CHILD is the left one, or 0 in a leaf. CUT is a code, a row of category sets, or a leaf's number."""
@@ -23,17 +29,46 @@ class Rules(NamedTuple):
 class Sample(NamedTuple):
     """Rows that trees draw from. A row's codes lie together, since a small node reads many features of few rows."""
 
-    codes: np.ndarray  # (rows, features) uint8
+    codes: np.ndarray  # (rows, features) uint8, with NEAR more bytes allocated
     y: np.ndarray  # (rows,) float64
-    weights: np.ndarray  # (rows,) float64, on a grid coarse enough that their sums are exact
+    weights: np.ndarray  # (rows,) float64: at most 1, on a grid coarse enough that their sums are exact
+
+    @staticmethod
+    def empty(rows: int, features: int) -> "Sample":
+        codes = np.ndarray((rows, features), np.uint8, np.empty(rows * features + NEAR, np.uint8))
+        return Sample(codes, np.empty(rows), np.empty(rows))
 
 
 class Rows(NamedTuple):
-    """A tree's distinct rows, in two halves. A node's lie together, and its children's at that place in the other."""
+    """A tree's distinct rows, in two halves. A node's lie together, and its children's at that place in the other.
 
-    indices: np.ndarray  # uint32
-    weights: np.ndarray  # float64
-    targets: np.ndarray  # float64
+    These are all views of one array, so that a row moves in one copy.
+    """
+
+    whole: np.ndarray  # complex128, for its 16 bytes
+    indices: np.ndarray  # uint32, at 4i
+    weights: np.ndarray  # float32, at 4i + 1
+    targets: np.ndarray  # float64, at 2i + 1
+
+    @staticmethod
+    def empty(size: int) -> "Rows":
+        whole = np.empty(2 * size, np.complex128)
+        return Rows(whole, whole.view(np.uint32), whole.view(np.float32), whole.view(np.float64))
+
+
+@kernel(inline=True)
+def index_of(rows: Rows, i: int) -> int:
+    return int64(rows.indices[uint64(4 * i)])
+
+
+@kernel(inline=True)
+def weight_of(rows: Rows, i: int) -> float:
+    return float64(rows.weights[uint64(4 * i + 1)])
+
+
+@kernel(inline=True)
+def target_of(rows: Rows, i: int) -> float:
+    return rows.targets[uint64(2 * i + 1)]
 
 
 class Room(NamedTuple):
@@ -47,7 +82,7 @@ class Room(NamedTuple):
     categories: np.ndarray  # (features,) int64: how many each has, or 0
     constant: np.ndarray  # (features, 2) int64: the first and last place of rows among which each has one value
     columns: np.ndarray  # (8,) uint32: the features at hand
-    bounds: np.ndarray  # (4, 8) uint8: of each, the lowest code, the highest, the lowest value's less 1, a random cut
+    bounds: np.ndarray  # (5, 8) uint8: of each, its lowest code, highest, lowest value's, random cut, and place in a load
     places: np.ndarray  # (10, 256) uint8: the order of each lane's categories, of the best split's, and their sides
     notes: np.ndarray  # (4, 256) float64
 

@@ -46,7 +46,7 @@ def mixed(rows=600, classes=3, seed=0):
     seed=st.integers(0, 10_000),
     criterion=st.sampled_from(["gini", "entropy", "squared_error"]),
     classes=st.sampled_from([2, 3, 11]),
-    features=st.sampled_from([1, 3, 13]),
+    features=st.sampled_from([1, 3, 13, 45]),
     missing=st.booleans(),
     limit=st.sampled_from(
         [{"max_depth": 3}, {"max_leaf_nodes": 9}, {"min_samples_split": 120}, {"min_impurity_decrease": 0.004}]
@@ -178,7 +178,7 @@ def test_a_capped_draw_keeps_a_rare_class_at_its_true_weight(monkeypatch):
 def test_the_out_of_bag_score_is_that_of_the_trees_that_left_each_row_out(classes):
     table = mixed(300, classes)
     model = fit(table, "forest", n_estimators=20, oob_score=True, min_samples_leaf=3)
-    bagger = forest.Bagger.of(np.array([300]), 300, True, 0)
+    bagger = forest.Bagger.of(np.array([300]), 300, True, 0, 1.0)
     out = np.array([~np.isin(np.arange(300), bagger.draw(tree)) for tree in range(20)])[:, :, None]
     values = model.predictor.trees.values[model.predictor.leaves(model.encoder, Batch(pa.record_batch(table)))]
     predictions = forest.linked(model.predictor.link, (values * out).sum(axis=0) / out.sum(axis=0))
