@@ -42,6 +42,7 @@ from silvics.ensembles.recipe import Recipe
 FAULTS = ("kill", "freeze", "retire", "add")
 LOADING = ("profile", "statistics", "bin")
 STAGES = ("start", *LOADING, "training", "end")
+PAUSES = dict.fromkeys(LOADING, 0.1) | {"end": 0.3}
 HANG_SECONDS = 120
 PARAMS = {
     "boosting": {"n_estimators": 20, "early_stopping": True, "learning_rate": 0.5, "subsample": 0.7, "max_depth": 4},
@@ -79,7 +80,7 @@ class Slowed:
             if site.group.rank == 0:
                 with self.stage_file.open("a") as file:
                     print(stage if stage in STAGES else "training", file=file)
-            time.sleep(0.1 if stage in STAGES else 0.6 / max(total, 3))
+            time.sleep(PAUSES.get(stage, 0.6 / max(total, 3)))
             announce(stage, done, total)
 
         site.announce = slowly
@@ -105,7 +106,7 @@ def disturb(fitting: Future, cluster: LocalCluster, stage_file: Path, rng: rando
     """Strike up to three times while the fit runs. Frozen workers wake after it, or after 6 s."""
     hits, frozen = [], []
     for _ in range(rng.randint(1, 3)):
-        if wait([fitting], rng.uniform(0, 0.9)).done:
+        if wait([fitting], rng.uniform(0, 0.8)).done:
             break
         fault, stage = rng.choice(FAULTS), stage_file.read_text().split()[-1]
         if (process := strike(fault, cluster, rng)) != 0:
@@ -153,6 +154,7 @@ def main() -> int:
     counts = Counter(hit for _, hits in outcomes for hit in hits)
     print(f"\n{sum(same for same, _ in outcomes)} of {len(outcomes)} models are the undisturbed one.\n")
     show("Fault", *STAGES)
+    show(*["---"] * (1 + len(STAGES)))
     for fault in FAULTS:
         show(fault, *(counts[fault, stage] for stage in STAGES))
     return not all(same for same, _ in outcomes)

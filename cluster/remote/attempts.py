@@ -31,6 +31,7 @@ _WORTH_A_RESTART = 1.5
 def run_on_workers(
     program: Program, sources: Sequence[Source], compute: Compute, needs: Needs, journal: Journal, watcher: Watcher
 ) -> None:
+    assert compute.client is not None
     with Crew(compute.client, program, sum(source.rows for source in sources), compute.threads, 1) as crew:
         driver = _Driver(crew, sources, needs, journal, watcher, Blame(sources, compute))
         while not driver.attempt():

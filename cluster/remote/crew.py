@@ -6,7 +6,7 @@ import pickle
 import time
 from collections.abc import Coroutine
 from queue import Empty
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from distributed import Client
 
@@ -41,6 +41,7 @@ class Crew:
         self.members: list[Member] = []
         self.suspects = ""
         self._client, self._rows, self._threads = client, rows, threads
+        self._loop = cast(Any, client.loop).asyncio_loop
         self._deadlines = Deadlines.configured()
         self._contact = Contact(client, pack(prepare, shared), jobs_at_once, self._deadlines.answer)
         self._idle_seconds, self._ever_joined = 0.0, False
@@ -109,7 +110,6 @@ class Crew:
 
     def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:
         try:
-            loop = self._client.loop.asyncio_loop
-            asyncio.run_coroutine_threadsafe(work, loop).result(self._deadlines.answer)
-        except (RuntimeError, TimeoutError, AttributeError):  # the client has closed, and the leases will run out
+            asyncio.run_coroutine_threadsafe(work, self._loop).result(self._deadlines.answer)
+        except (RuntimeError, TimeoutError):  # the client has closed, and the leases will run out
             work.close()

@@ -78,7 +78,8 @@ class _Transfer:
     def __init__(
         self, peer: int, link: socket.socket, parts: list[memoryview], reader: Generator[memoryview, None, Any]
     ) -> None:
-        self.peer, self.link, self.parcel = peer, link, None
+        self.peer, self.link = peer, link
+        self.parcel: Any = None
         self._unsent, self._held_back = deque(parts[:1]), parts[1:]
         self._reader = reader
         self._unfilled: memoryview | None = next(reader)
