@@ -1,0 +1,1 @@
+"""Searching for settings, and choosing among them soundly."""
