@@ -13,6 +13,7 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from silvics\.ensembles\.([\w.]+) import", re.MULTILINE)
@@ -67,7 +68,8 @@ class _Cache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
-            if (compiled := super().load_overload(signature, context)) is not None:
+            rtsys.initialize(context)  # Numba's own method also imports all that compiling needs, which takes 0.1 s
+            if (compiled := self._load_overload(signature, context)) is not None:
                 return compiled
         _announce()
         return None

@@ -107,14 +107,3 @@ def loss_of(target: Target) -> tuple[Loss, float]:
         "gamma": (Loss("exp", _tweedie, 3.0), 2.0),
         "tweedie": (Loss("exp", _tweedie, 3.0), stated),
     }[target.loss]
-
-
-@kernel
-def largest_sizes(bits: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
-    """The greatest size of a gradient and of a hessian for each output, from and as the bits of float32."""
-    for output in range(len(bits)):
-        pairs, gradient, hessian = bits[output], np.int32(0), np.int32(0)
-        for row in range(uint64(start), uint64(stop)):
-            gradient = max(gradient, np.int32(pairs[row + row] & 0x7FFFFFFF))
-            hessian = max(hessian, np.int32(pairs[row + row + uint64(1)] & 0x7FFFFFFF))
-        out[output, 0], out[output, 1] = gradient, hessian

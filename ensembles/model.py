@@ -67,4 +67,9 @@ class Model:
     def labels(self, predictions: np.ndarray) -> pa.Array:
         """The likeliest class of each row, or its value."""
         classes = self.target.classes
-        return pa.array(predictions) if classes is None else classes.take(predictions.argmax(axis=1))
+        if classes is None:
+            return pa.array(predictions)
+        two = len(classes) == 2  # a comparison is ten times quicker than argmax
+        return classes.take(
+            (predictions[:, 1] > predictions[:, 0]).view(np.int8) if two else predictions.argmax(axis=1)
+        )

@@ -83,6 +83,9 @@ class Tree(TreeSettings):
     min_impurity_decrease: Penalty = _field(0.0, "The least fall in impurity, weighted by the node's share of rows.")
     max_features: Features | None = _field(1.0, _FEATURES)
     splitter: Literal["best", "random"] = _field("best", "Try every cut of a feature, or one at random.")
+    max_samples: Count | Share | None = _field(
+        None, "Rows drawn for each tree: a count or a share. None is n of n, in an ensemble up to a million."
+    )
 
 
 class Bagging(Tree):
@@ -94,9 +97,6 @@ class Bagging(Tree):
         None, "The fewest training rows in a leaf. None is 1, and more on tables above a million rows."
     )
     bootstrap: bool = _field(True, "Draw rows with replacement.")
-    max_samples: Count | Share | None = _field(
-        None, "Rows drawn for each tree: a count or a share. None is n of n, up to a million."
-    )
     max_features_per_tree: Features = _field(
         1.0, "Features that each tree may use: a count, a share, `sqrt` or `log2`."
     )
@@ -151,6 +151,9 @@ class Boosting(TreeSettings):
     max_features: Features | None = _field(None, _FEATURES)
     max_features_per_tree: Features = _field(
         1.0, "Features that each tree may use: a count, a share, `sqrt` or `log2`."
+    )
+    max_cuts: Count | None = _field(
+        None, "Cuts tried on each feature of a node, drawn afresh. Few give a smoother model, and 255 tries all."
     )
     subsample: Share | None = _field(None, "The share of rows that each round sees.")
     sampling: Literal["uniform", "goss"] = _field(

@@ -8,6 +8,7 @@ from numba import uint64
 
 from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.lanes import count_below
 from silvics.ensembles.records import record
 
 
@@ -44,24 +45,34 @@ class Layout:
     def codes(self, table: Ragged) -> np.ndarray:
         """The code of each stored value, as uint8."""
         out = np.empty(len(table.values), np.uint8)
-        _search(table.starts, table.values, self.starts, self.edges, out)
+        _search(table.starts, table.values, self.starts, self.edges, np.empty(16 + 256), out)
         return out
 
 
 @kernel
 def _search(
-    starts: np.ndarray, values: np.ndarray, edge_starts: np.ndarray, edges: np.ndarray, out: np.ndarray
+    starts: np.ndarray,
+    values: np.ndarray,
+    edge_starts: np.ndarray,
+    edges: np.ndarray,
+    ladder: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Binary search with no branch on the data: the steps depend only on the number of edges."""
     for feature in range(starts.size - 1):
-        first, count = uint64(edge_starts[feature]), uint64(edge_starts[feature + 1] - edge_starts[feature])
-        for at in range(uint64(starts[feature]), uint64(starts[feature + 1])):
-            value, below, left = values[at], first, count + uint64(1)
-            while left > 1:
-                half = left >> uint64(1)
-                below += half & (uint64(0) - uint64(edges[below + half - uint64(1)] < value))
-                left -= half
-            out[at] = (below - first + uint64(1)) * uint64(value == value)
+        count = edge_starts[feature + 1] - edge_starts[feature]
+        for at in range(256):
+            ladder[16 + at] = edges[edge_starts[feature] + at] if at < count else np.inf
+        for at in range(16):
+            ladder[at] = ladder[31 + 16 * at]
+        for cell in range(uint64(starts[feature]), uint64(starts[feature + 1])):
+            out[cell] = code_of(values[cell], ladder, np.int64(0), count >= 16)
+
+
+@kernel(inline=True)
+def code_of(value: float, ladders: np.ndarray, first: int, many: bool) -> int:
+    """A ladder holds every 16th edge and then all 256, padded with infinity. Only `many` edges need both steps."""
+    below = 16 * count_below(ladders, first, value) if many else 0
+    return below + count_below(ladders, first + 16 + below, value) + (value == value)
 
 
 @kernel(inner=True)

@@ -15,7 +15,8 @@ from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.exact import exps, logs, stream
 from silvics.ensembles.learners import rounds
 from silvics.ensembles.learners.learner import Learnt
-from silvics.ensembles.learners.rounds import Round, State, add_round, chunks, largest, recorded, resumed, totals, visit
+from silvics.ensembles.learners.rounds import Round, State, add_round, chunks, recorded, resumed, totals, visit
+from silvics.ensembles.learners.sizes import sizes_of
 from silvics.ensembles.settings import AdaBoost
 from silvics.ensembles.site import Site, all_max
 from silvics.ensembles.threads import Crew
@@ -39,7 +40,7 @@ def _depth(settings: AdaBoost, classes: int) -> int:
 
 class _Reweighter:
     def __init__(self, site: Site, table: Table, crew: Crew, settings: AdaBoost) -> None:
-        self.group, self.crew, self.settings = site.group, crew, settings
+        self.group, self.crew, self.settings, self.rows = site.group, crew, settings, table.rows
         self.classes, self.states = len(table.encoding.target.classes or ()), rounds.states_of(table, 1)
         rules = Rules(_depth(settings, self.classes), None, len(table.encoding.layout), settings.min_samples_leaf)
         self.grower = Grower(site, table, crew, rules, planes=self.classes if self.classes > 2 else 1)
@@ -50,7 +51,7 @@ class _Reweighter:
         self.centre = 0.0 if self.classes else total / weight
 
     def grow(self, number: int) -> Round:
-        sizes = largest(self.group, self.crew, map(self._with_gradients, visit(self.states)), 1)[0]
+        sizes = sizes_of(self.group, self.crew, visit(self.states), 1, self.rows, self._gradients)[0]
         tree = self.grower.grow(self.pairs, sizes, stream(self.settings.random_state, number))
         worst = 1.0
         if not self.classes:
@@ -73,13 +74,12 @@ class _Reweighter:
                 state.margins[0, rows] *= exps((self._losses(state, rows, worst) - 1) * say) / weight
             state.applied += 1
 
-    def _with_gradients(self, state: State) -> State:
+    def _gradients(self, state: State, start: int, stop: int) -> None:
         """Splits on these reduce weighted Gini impurity, or squared error."""
-        for rows in chunks(state):
-            weights, y, pairs = state.margins[0, rows], state.shard.y[rows], state.pairs.reshape(-1, 2)[rows]
-            pairs[:, 0] = weights if self.classes > 2 else weights * (1 - 2 * y if self.classes else self.centre - y)
-            pairs[:, 1] = weights
-        return state
+        rows = slice(start, stop)
+        weights, y, pairs = state.margins[0, rows], state.shard.y[rows], state.pairs.reshape(-1, 2)[rows]
+        pairs[:, 0] = weights if self.classes > 2 else weights * (1 - 2 * y if self.classes else self.centre - y)
+        pairs[:, 1] = weights
 
     def _errors(self, state: State, rows: slice) -> np.ndarray:
         return np.abs(state.steps[0, rows] + self.centre - state.shard.y[rows]) * (state.shard.weights[rows] > 0)

@@ -11,15 +11,16 @@ from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.exact import stream
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.learners.rounds import Round, State, largest, states_of, visit
+from silvics.ensembles.learners.rounds import Round, State, states_of, visit
 from silvics.ensembles.learners.sampling import draw_features, draw_one_side, draw_rows, gradient_sizes
+from silvics.ensembles.learners.sizes import sizes_of
 from silvics.ensembles.losses import loss_of
 from silvics.ensembles.quantiles import Values, quantiles
 from silvics.ensembles.settings import Boosting, features_tried
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.synced.grower import Grower, Rules
-from silvics.ensembles.trees.synced.state import SPLIT
+from silvics.ensembles.trees.synced.state import NO_NODE, SPLIT
 
 _CATEGORY_L2 = 10.0
 
@@ -32,7 +33,7 @@ class Booster:
     ) -> None:
         self.group, self.crew, self.settings, self.heaviest = site.group, crew, settings, heaviest
         self.loss, self.parameter = loss_of(table.encoding.target)
-        self.outputs, self.states = outputs, states_of(table, outputs)
+        self.rows, self.outputs, self.states = table.rows, outputs, states_of(table, outputs)
         self.lowest_fold = GAP + 1 if holds_back else HELD_BACK
         self.earlier_rounds = len(table.continued.trees) // outputs if table.continued else 0
         self.monotone, self.usable = _constraints(settings, table)
@@ -51,6 +52,7 @@ class Booster:
             _CATEGORY_L2 * (settings.l2_regularization or 0.0),
             self.loss.max_step,
             self.rate,
+            settings.max_cuts or 255,
         )
         self.grower = Grower(site, table, crew, rules, self.monotone)
         self.grower.allow(self.usable)
@@ -67,13 +69,15 @@ class Booster:
             self._activate(1.0 if settings.sampling == "goss" else self.share, key("rows"))
         if settings.loss == "huber":
             self.parameter = self.residual_quantiles(settings.quantile, absolute=True)[0]
-        if settings.sampling == "goss" and self.share < 1:
+        one_sided, states, trees = (
+            settings.sampling == "goss" and self.share < 1,
+            visit(s for s, _ in self.training),
+            [],
+        )
+        if one_sided:
             self._keep_one_side(key("rows"))
-            ready = visit(state for state, _ in self.training)
-        else:
-            ready = self._with_gradients()
-        trees = []
-        for output, sizes in enumerate(largest(self.group, self.crew, ready, self.outputs)):
+        fill = None if one_sided else self._gradients
+        for output, sizes in enumerate(sizes_of(self.group, self.crew, states, self.outputs, self.rows, fill)):
             if settings.max_features_per_tree != 1 or isinstance(settings.max_features_per_tree, int):
                 self.grower.allow(draw_features(self.usable, self.per_tree, key("features", output)))
             tree = self.grower.grow(self.pairs[output], sizes, key("tree", output))
@@ -113,19 +117,17 @@ class Booster:
             )
             shard.space.rest()
 
-    def _with_gradients(self) -> Iterator[State]:
-        for state in visit(state for state, _ in self.training):
-            self.crew.over_rows(partial(self.loss.gradients, state.truths, self.parameter), len(state.shard))
-            yield state
+    def _gradients(self, state: State, start: int, stop: int) -> None:
+        self.loss.gradients(state.truths, self.parameter, start, stop)
 
     def _keep_one_side(self, key: int) -> None:
-        parts = []
-        for state, (_, active) in zip(self._with_gradients(), self.training):
+        parts, top, states = [], self.share / 2, [state for state, _ in self.training]
+        for state, (_, active) in zip(visit(states), self.training):
+            self.crew.over_rows(partial(self._gradients, state), len(state.shard))
             if "sizes" not in state.shard.held:
                 state.shard.held["sizes"] = state.shard.space.empty(len(state.shard), np.float32)
             gradient_sizes(state.pairs, state.shard.held["sizes"])
             parts.append(Values(state.shard.held["sizes"], active, np.empty(0, np.float32)))
-        top, states = self.share / 2, [state for state, _ in self.training]
         threshold = quantiles(self.group, lambda: (part for _, part in zip(visit(states), parts)), 1 - top)[0]
         for state, part in zip(visit(states), parts):
             draw_one_side(part.values, threshold, top / (1 - top), key, state.shard.start, state.pairs, part.counted)
@@ -137,9 +139,31 @@ class Booster:
         self.grower.replay(tree, self.pairs[0], everywhere)
         values = self.rate * self.residual_quantiles(self.parameter, buckets=2 * len(tree))
         tree["values"] = values.reshape(-1, 2)
+        if self.monotone.any():
+            _make_monotone(tree, self.grower.features["monotone"][tree["feature"]])
+            values = tree["values"].reshape(-1)
         for state in visit(self.states):
             state.steps[0] = values[state.steps[0].astype(np.intp)]
         return tree
+
+
+def _make_monotone(tree: np.ndarray, directions: np.ndarray) -> None:
+    """Hold each side of a constrained split to its own side of the middle of their mean values."""
+    values, covers, children = tree["values"], tree["covers"], tree["children"]
+    inner = list(zip(*np.nonzero(children != NO_NODE)))
+    for at, side in reversed(inner):
+        below = children[at, side]
+        values[at, side] = (values[below] * covers[below]).sum() / covers[below].sum()
+    limits = np.tile([-np.inf, np.inf], (len(tree), 1))
+    for at, direction in enumerate(directions):
+        middle = values[at].clip(*limits[at]).sum() / 2
+        for side in range(2):
+            bounds = limits[at].copy()
+            if direction:
+                bounds[int((direction > 0) != side)] = middle
+            values[at, side] = values[at, side].clip(*bounds)
+            if children[at, side] != NO_NODE:
+                limits[children[at, side]] = bounds
 
 
 @kernel

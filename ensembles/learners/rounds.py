@@ -9,10 +9,9 @@ import numpy as np
 
 from silvics.ensembles.encoding.table import Shard, Table
 from silvics.ensembles.exact import SUM_CELLS, exact_sum, rounded
-from silvics.ensembles.losses import Truths, largest_sizes
+from silvics.ensembles.losses import Truths
 from silvics.ensembles.records import record
-from silvics.ensembles.site import Group, Site, all_max, all_sum, gather
-from silvics.ensembles.threads import Crew
+from silvics.ensembles.site import Group, Site, all_sum, gather
 from silvics.ensembles.trees.synced.rows import panel_shape
 
 _CHUNK_ROWS = 1 << 17
@@ -93,20 +92,6 @@ def add_round(site: Site, stage: str, history: list[Round], done: Round) -> None
     history.append(done)
     if site.group.rank == 0:
         site.record(f"{stage} {len(history) - 1}", done)
-
-
-def largest(group: Group, crew: Crew, states: Iterable[State], outputs: int) -> list[list[float]]:
-    """For each output, the greatest size of a gradient and of a hessian on any participant."""
-    found = np.zeros((outputs, 2), np.int32)
-
-    def measure(state: State, start: int, stop: int) -> np.ndarray:
-        largest_sizes(state.pairs.view(np.int32), start, stop, out := np.empty_like(found))
-        return out
-
-    for state in states:
-        for sizes in crew.over_rows(lambda start, stop, state=state: measure(state, start, stop), len(state.shard)):
-            np.maximum(found, sizes, out=found)
-    return all_max(group, found).view(np.float32).tolist()
 
 
 def totals(

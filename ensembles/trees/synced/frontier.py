@@ -1,7 +1,8 @@
 """Which nodes split, and which to expand next.
 
-Splits are accepted strictly in order of priority. Expanding a node, which is to find its children's best splits, may
-run ahead of that, so the tree is the same however many nodes a step expands.
+Under a limit on leaves, splits are accepted strictly in order of gain. Expanding a node, which is to find its
+children's best splits, may run ahead of that, so the tree is the same however many nodes a step expands. With no limit,
+`by_level`, every split is accepted, and the deepest go first so that few histograms are held.
 """
 
 import numpy as np
@@ -122,16 +123,30 @@ def begin(growth: Growth) -> None:
 def plan(growth: Growth) -> None:
     """Accept the splits that can be, and leave jobs for the next step. With none left, the tree is whole."""
     rules, progress, nodes, splits, heap = growth.rules[0], growth.progress[0], growth.nodes, growth.splits, growth.heap
-    for job in growth.jobs[: progress.jobs]:
-        for searched in (job.built, job.derived):
-            if searched != NO_NODE:
-                node = nodes[searched]
-                node.priority = node.depth if rules.by_level else splits[searched].gain
-                if splits[searched].feature < 0 or _settled(rules, progress, node, splits[searched]):
-                    _release(growth.free, progress, node)
-    if progress.nodes == 1 and splits[0].feature >= 0:
-        _push(heap, progress, nodes, np.int64(0))
+    for index in range(2 * progress.jobs):
+        searched = growth.jobs[index >> 1].derived if index & 1 else growth.jobs[index >> 1].built
+        if searched != NO_NODE:
+            node, split = nodes[searched], splits[searched]
+            node.priority = node.depth if rules.by_level else split.gain
+            if split.feature < 0 or _settled(rules, progress, node, split):
+                _release(growth.free, progress, node)
+            if split.feature >= 0 and (rules.by_level or searched == 0):
+                _push(heap, progress, nodes, searched)
     progress.jobs = 0
+    ahead = rules.batch if rules.by_level else _accept_best(rules, progress, nodes, splits, heap)
+    waiting = progress.waiting
+    while progress.waiting and (progress.jobs if rules.by_level else waiting - progress.waiting) < ahead:
+        top = _pop(heap, progress, nodes)
+        nodes[top].accepted = rules.by_level
+        if not _settled(rules, progress, nodes[top], splits[top]):
+            _expand(growth, top)
+    while progress.waiting < waiting and not rules.by_level:
+        _push(heap, progress, nodes, heap[progress.waiting])
+
+
+@kernel(inline=True)
+def _accept_best(rules: np.void, progress: np.void, nodes: np.ndarray, splits: np.ndarray, heap: np.ndarray) -> int:
+    """Accept splits until the best one waits for its children. Returns how many of the best to expand now."""
     while progress.waiting and progress.splits_left and _settled(rules, progress, nodes[heap[0]], splits[heap[0]]):
         node = nodes[_pop(heap, progress, nodes)]
         node.accepted = True
@@ -140,14 +155,8 @@ def plan(growth: Growth) -> None:
             if splits[child].feature >= 0:
                 _push(heap, progress, nodes, child)
     # Nodes expanded ahead may never be accepted, so room is kept for those that must still be.
-    ahead = rules.batch if rules.by_level else min(rules.batch, max(1, progress.splits_left // 2))
-    spare, waiting = (len(nodes) - progress.nodes) // 2 - progress.splits_left, progress.waiting
-    for _ in range(min(ahead, waiting, progress.splits_left, ahead if rules.by_level else max(1, spare))):
-        top = _pop(heap, progress, nodes)
-        if not _settled(rules, progress, nodes[top], splits[top]):
-            _expand(growth, top)
-    while progress.waiting < waiting:
-        _push(heap, progress, nodes, heap[progress.waiting])
+    spare = (len(nodes) - progress.nodes) // 2 - progress.splits_left
+    return min(rules.batch, max(1, min(progress.splits_left // 2, spare)), progress.splits_left)
 
 
 @kernel(inline=True)

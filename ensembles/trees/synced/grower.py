@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +13,32 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.site import Site, gather
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.synced import state
+from silvics.ensembles.trees.synced.exchange import Parcel, add_parcel, packed
+from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
 from silvics.ensembles.trees.synced.phases import APPLY, BEGIN, BUILD, CHOOSE, OVER, PARTITION, PLAN, SEARCH, advance
 from silvics.ensembles.trees.synced.rows import first_cells, panel_shape, rows_of, stored_order
 from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_NODE, NO_ROWS, SPLIT, Growth
 
 MOST_LEAVES = 1 << 16
-_GRADIENT_BITS = 30
+_BITS = 30  # of a gradient or hessian, at most
+_LEAST_PACKED_ROWS = 50_000
 _FINE_BITS = 18  # hessians with fewer bits than this are rounded at random, and rows are counted only on demand
 _HISTOGRAM_BYTES = 1 << 29
 _LEAST_SHARED_CELLS = 1 << 15  # a smaller table's tree is grown before a second thread wakes
 
 
+class Sizes(NamedTuple):
+    """The largest gradient and hessian on any participant, and their mean sizes in a sample of the rows."""
+
+    gradient: float
+    hessian: float
+    typical_gradient: float
+    typical_hessian: float
+
+
 @dataclass(frozen=True)
 class Rules:
-    """Without `max_leaves`, a tree is whole to `max_depth`. `tried` features are drawn at each node."""
+    """Without `max_leaves`, a tree is whole to `max_depth`. Each node draws `tried` features, and `cuts` of each."""
 
     max_depth: int | None
     max_leaves: int | None
@@ -38,7 +51,7 @@ class Rules:
     category_l2: float = 0.0
     max_step: float = math.inf
     rate: float = 1.0
-    noise: float = 0.0
+    cuts: int = 255
 
 
 class Grower:
@@ -58,29 +71,38 @@ class Grower:
         if monotone is not None:
             self.features["monotone"], self.rules["constrained"] = monotone[self.order], monotone.any()
         self.rows = [rows_of(shard, layout, crew, len(self.growth.nodes), planes) for shard in self.shards]
-        self.hessian_bits = min(_GRADIENT_BITS, 62 - table.summary.rows.bit_length() - int(self.rules["count_bits"]))
-        self.rules["dithered"] = self.hessian_bits < _FINE_BITS
+        self.hessian_bits = min(_BITS, 62 - table.summary.rows.bit_length() - int(self.rules["count_bits"]))
+        self.may_pack = planes == 1 and table.summary.rows >= _LEAST_PACKED_ROWS
         # Each participant searches the features in an even share of the cells.
         starts = self.growth.first_cells[:-1].astype(np.int64)
         cuts = np.searchsorted(starts, starts[-1] * np.arange(self.group.size + 1) / self.group.size)
         self.rules["first_feature"], self.rules["last_feature"] = cuts[self.group.rank : self.group.rank + 2]
-        self.shares = [slice(*pair) for pair in pairwise(starts[cuts].tolist())]
+        self.shares = list(pairwise(starts[cuts].tolist()))
+        self.outbox = np.empty(len(self.growth.jobs) * self.growth.histograms[0].size * (self.group.size > 1), np.int64)
         self.allow(np.ones(len(layout), bool))
 
     def allow(self, features: np.ndarray) -> None:
         """Let later trees use only these features."""
         self.features["allowed"], self.rules["allowed"] = features[self.order], features.sum()
 
-    def grow(self, pairs: Sequence[np.ndarray], largest: Sequence[float], key: int) -> np.ndarray:
+    def grow(self, pairs: Sequence[np.ndarray], sizes: Sizes, key: int) -> np.ndarray:
         """Grow a tree on the active rows, and return its splits.
 
-        `pairs` holds each shard's float32 gradients and hessians in turn, and `largest` the global maxima of their
-        sizes. Each pair is replaced by its row's leaf value, as a float64.
+        `pairs` holds each shard's float32 gradients and hessians in turn, and each pair is replaced by its row's leaf
+        value, as a float64. Sums are in units that follow the largest size. Few bits are enough on a large table, unless
+        its typical size is so far below the largest that it would drown in the rounding.
         """
-        if not max(largest) < 1e38:
+        if not (sizes.gradient < 1e38 and sizes.hessian < 1e38):
             raise InputError("Training diverged: a gradient overflowed. Lower learning_rate, or rescale the target.")
-        self.rules["gradient_unit"] = _unit(largest[0], _GRADIENT_BITS)
-        self.rules["hessian_unit"] = _unit(largest[1], self.hessian_bits)
+        packs = (
+            self.may_pack
+            and sizes.gradient <= 256 * sizes.typical_gradient
+            and sizes.hessian <= 64 * sizes.typical_hessian
+        )
+        gradient_bits, hessian_bits = (PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS) if packs else (_BITS, _BITS)
+        self.rules["gradient_unit"] = _unit(sizes.gradient, gradient_bits)
+        self.rules["hessian_unit"] = _unit(sizes.hessian, min(hessian_bits, self.hessian_bits))
+        self.rules["packed"], self.rules["dithered"] = packs, self.hessian_bits < min(hessian_bits, _FINE_BITS)
         self.rules["key"], self.rules["replaying"] = key, False
         if self.alone:
             self._advance(BEGIN, APPLY, self.growing[0], pairs)
@@ -119,13 +141,14 @@ class Grower:
         histograms, slots, rank = self.growth.histograms, self.growth.nodes["slot"][jobs["built"]], self.group.rank
         if not self.growing:
             histograms[slots] = 0
-        parcels = [
-            None if at == rank or not self.growing else histograms[slots, :, share]
-            for at, share in enumerate(self.shares)
-        ]
-        for received in self.group.swap(parcels):
-            for slot, cells in zip(slots.tolist(), () if received is None else received):
-                histograms[slot, :, self.shares[rank]] += cells
+        count_bits, planes = int(self.rules["count_bits"]), histograms.shape[1]
+        parcels: list[Parcel | None] = [None] * self.group.size
+        for at, (first, last) in enumerate(self.shares if self.growing else ()):
+            if at != rank:
+                room = self.outbox[2 * planes * len(slots) * first :]
+                parcels[at] = packed(histograms, slots, first, last, count_bits, room)
+        for received in filter(None, self.group.swap(parcels)):
+            add_parcel(histograms, slots, *self.shares[rank], count_bits, received)
 
     def _agree_on_splits(self, jobs: np.ndarray) -> None:
         nodes = np.concatenate([jobs["built"], jobs["derived"][jobs["derived"] != NO_NODE]])
@@ -150,7 +173,7 @@ class Grower:
 
 def _unit(largest: float, bits: int) -> float:
     """The least power of two that counts `largest` in so many bits, within what a float32 can scale by."""
-    return math.ldexp(1, max(math.frexp(largest)[1] - bits, -126))
+    return math.ldexp(1, max(math.frexp(math.nextafter(largest, 0))[1] - bits, -126))
 
 
 def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
@@ -163,7 +186,7 @@ def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, a
     slot_bytes = 16 * planes * int(starts[-1])
     room = max(2, min(_HISTOGRAM_BYTES, site.memory // 8) // slot_bytes)
     # An exchange is costly, so many nodes share one. Alone, few at a time keep their histograms in the cache.
-    batch = min((8 if by_level else 1) if alone else 64, max(1, room // 4))
+    batch = min((16 if by_level else 1) if alone else 64, max(1, room // 4))
     slots = min(room, leaves + 2 * batch)
 
     settings = np.zeros(1, state.RULES)
@@ -198,6 +221,7 @@ def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, a
         merged=np.zeros((threads, 256, 2), np.int64),
         gains=np.zeros((threads, 4, 256)),
         spans=np.zeros((threads, leaves, 2), np.int64),
+        words=np.zeros((threads, state.PANEL_FEATURES * state.WORDS_A_FEATURE), np.int64),
         spare=np.zeros((threads, BLOCK_ROWS), np.uint32),
         codes=np.zeros((threads, 256 + BLOCK_ROWS), np.uint8),
     )

@@ -12,10 +12,14 @@ from silvics.ensembles.intrinsics import (
     yield_core,
 )
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.trees.synced.state import Growth, Rows
+from silvics.ensembles.trees.synced.state import PANEL_FEATURES, WORDS_A_FEATURE, Growth, Rows
 
 EMPTY, FILLED, BUSY = 0, 1, 2
-_AHEAD = 24  # rows fetched before they are needed
+PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS, _RUN_BITS = 15, 12, 12
+"""With no more bits than these, a run's sums fit one word: from the top, gradients, hessians and the count."""
+RUN_ROWS = (1 << _RUN_BITS) - 1
+_GRADIENT_SHIFT = PACKED_HESSIAN_BITS + 2 * _RUN_BITS
+_AHEAD = 32  # rows fetched before they are needed
 _LEAST_SHARED_ROWS = 4096  # sharing a node among threads costs a pass over its cells for each
 
 
@@ -78,6 +82,42 @@ def _add_dense(
             feature += uint64(1)
 
 
+@kernel(inner=True)
+def _add_packed(words: np.ndarray, features: int, panel: np.ndarray, pairs: np.ndarray, order: np.ndarray) -> None:
+    """Like `_add_dense`, in cells of one word: half the size, so that most of a panel's stay in the nearest cache."""
+    size, width, fours = uint64(order.size), uint64(panel.shape[1]), uint64(features + 3) & ~uint64(3)
+    for at in range(size):
+        ahead, row = uint64(order[min(at + uint64(_AHEAD), size - uint64(1))]), uint64(order[at])
+        prefetch(panel, ahead * width)
+        prefetch(pairs, ahead + ahead)
+        word = (
+            (np.int64(pairs[row + row]) << _GRADIENT_SHIFT) + (np.int64(pairs[row + row + uint64(1)]) << _RUN_BITS) + 1
+        )
+        codes = panel[row]
+        for four in range(uint64(0), uint64(PANEL_FEATURES), uint64(4)):
+            if four >= fours:
+                break
+            for feature in range(four, four + uint64(4)):
+                words[feature * uint64(WORDS_A_FEATURE) + uint64(codes[feature])] += word
+
+
+@kernel(inner=True)
+def _unpack(words: np.ndarray, first_cells: np.ndarray, cells: np.ndarray, count_bits: int) -> None:
+    """Move the packed sums into whole cells, and leave zeros. A panel's padding only ever adds to code 0."""
+    counted = RUN_ROWS if count_bits else 0
+    for feature in range(PANEL_FEATURES):
+        source = words[feature * WORDS_A_FEATURE :]
+        if feature + 1 < first_cells.size:
+            first = first_cells[feature]
+            for code in range(first_cells[feature + 1] - first):
+                word, source[code] = source[code], 0
+                cells[first + code, 0] += word >> _GRADIENT_SHIFT
+                cells[first + code, 1] += ((word & ((1 << _GRADIENT_SHIFT) - 1)) >> _RUN_BITS << count_bits) + (
+                    word & counted
+                )
+        source[0] = 0
+
+
 @kernel(inline=True)
 def _add_sparse(cells: np.ndarray, rows: Rows, pairs: np.ndarray, order: np.ndarray, count_bits: int) -> None:
     for row in order:
@@ -129,13 +169,28 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
     cells = whole if job.parts == 1 else growth.histograms[thread]
     if job.parts > 1 or growth.marks[mark] == EMPTY:
         combine(cells, np.int64(0), cells, np.int64(0), first, last)
-    count_bits = growth.rules[0].count_bits
-    for block in range(blocks * part // job.parts, blocks * (part + 1) // job.parts):
-        order = rows.order[rows.bounds[job.built, block, 0] : rows.bounds[job.built, block, 1]]
+    rules, run, size = growth.rules[0], growth.spare[thread][:RUN_ROWS], 0
+    block, stop = blocks * part // job.parts, blocks * (part + 1) // job.parts
+    at = rows.bounds[job.built, block, 0]
+    while block < stop:  # the rows are listed a run at a time, so that prefetching does not pause between blocks
+        taken = min(rows.bounds[job.built, block, 1] - at, RUN_ROWS - size)
+        for step in range(uint64(taken)):
+            run[uint64(size) + step] = rows.order[uint64(at) + step]
+        size, at = size + taken, at + taken
+        if size < RUN_ROWS:
+            block += 1
+            if block < stop:
+                at = rows.bounds[job.built, block, 0]
+                continue
         if is_sparse:
-            _add_sparse(cells, rows, pairs, order, count_bits)
+            _add_sparse(cells, rows, pairs, run[:size], rules.count_bits)
+        elif rules.packed and size * (end - begin) > 2 * (last - first):
+            _add_packed(growth.words[thread], end - begin, rows.by_row[panel], pairs, run[:size])
+            _unpack(growth.words[thread], growth.first_cells[begin : end + 1], cells[0], rules.count_bits)
         else:
-            _add_dense(cells, growth.first_cells[begin:end], rows.by_row[panel], pairs, rows.planes, order, count_bits)
+            first_cells = growth.first_cells[begin:end]
+            _add_dense(cells, first_cells, rows.by_row[panel], pairs, rows.planes, run[:size], rules.count_bits)
+        size = 0
     if is_sparse:
         _fill_zeros(cells, growth.features[dense:])
     if job.parts == 1:

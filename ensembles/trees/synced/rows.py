@@ -7,9 +7,8 @@ from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.encoding.table import Shard
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.threads import Crew
-from silvics.ensembles.trees.synced.state import BLOCK_ROWS, Rows
+from silvics.ensembles.trees.synced.state import BLOCK_ROWS, PANEL_FEATURES, Rows
 
-_PANEL_FEATURES = 32
 _TILE_ROWS = 256
 _LEAST_BLOCK_ROWS = 1024
 
@@ -25,7 +24,7 @@ def first_cells(layout: Layout) -> np.ndarray:
 
 def panel_shape(dense: int) -> tuple[int, int]:
     """Panels and their width. Rows of 8, 16 or 32 bytes never straddle two cache lines."""
-    width = 8 if dense <= 8 else 16 if dense <= 16 else _PANEL_FEATURES
+    width = 8 if dense <= 8 else 16 if dense <= 16 else PANEL_FEATURES
     return -(-dense // width), width
 
 
@@ -37,6 +36,9 @@ def _fill_panels(by_column: np.ndarray, by_row: np.ndarray, start: int, stop: in
             column, panel, place = by_column[feature], by_row[feature // width], uint64(feature % width)
             for row in range(uint64(tile), uint64(min(tile + _TILE_ROWS, stop))):
                 panel[row, place] = column[row]
+        for place in range(len(by_column) % width or width, width):
+            for row in range(uint64(tile), uint64(min(tile + _TILE_ROWS, stop))):
+                by_row[-1, row, uint64(place)] = 0
 
 
 def _aligned(shard: Shard, shape: tuple[int, int, int]) -> np.ndarray:

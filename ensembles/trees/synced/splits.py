@@ -216,8 +216,21 @@ def search(
                 moved = (missing[0] * missing_left, missing[1] * missing_left)
                 _newton_gains(sums, moved, total, rules, node, feature, gains)
             most = at = 0
-            for cut in range(uint64(used)):  # gains are not negative, so their bits compare as they do
-                most = max(most, float_bits(gains[cut]))
+            if (
+                used > rules.cuts and not feature.categorical
+            ):  # cuts evenly spaced among those in use, at a random phase
+                phase = uniform(node.key, index + 2 + len(features))
+                for cut in range(rules.cuts + has_missing):
+                    tried = (
+                        min(np.int64((cut + phase) * (used - 1) / rules.cuts), used - 1)
+                        if cut < rules.cuts
+                        else used - 1
+                    )
+                    if float_bits(gains[tried]) > most:
+                        most, at = float_bits(gains[tried]), tried
+            else:
+                for each in range(uint64(used)):  # gains are not negative, so their bits compare as they do
+                    most = max(most, float_bits(gains[each]))
             if most > float_bits(split.gain):
                 while float_bits(gains[at]) != most:
                     at += 1

@@ -10,6 +10,8 @@ import numpy as np
 
 BLOCK_ROWS = 1 << 16
 """The most rows in a block. Each block is partitioned on its own, so its columns stay in one core's cache."""
+PANEL_FEATURES = 32
+WORDS_A_FEATURE = 264  # not a power of two, or the first codes of all features would compete for one cache set
 NO_NODE = -1
 
 
@@ -18,8 +20,8 @@ def _fields(**kinds: str) -> np.dtype:
 
 
 RULES = _fields(
-    f8="min_hessian min_gain l1 l2 category_l2 max_step rate noise gradient_unit hessian_unit",
-    i8="max_depth max_leaves by_level min_rows tried allowed constrained count_bits dithered key replaying "
+    f8="min_hessian min_gain l1 l2 category_l2 max_step rate gradient_unit hessian_unit",
+    i8="max_depth max_leaves by_level min_rows tried cuts allowed constrained count_bits packed dithered key replaying "
     "first_feature last_feature batch threads",
 )
 """This participant searches `first_feature` up to `last_feature`, and expands `batch` nodes a step."""
@@ -76,6 +78,7 @@ class Growth(NamedTuple):
     gains: np.ndarray  # (threads, 4, 256) float64: likewise
     merged: np.ndarray  # (threads, 256, 2) int64: likewise
     spans: np.ndarray  # (threads, splits, 2) int64: room for applying a tree
+    words: np.ndarray  # (threads, PANEL_FEATURES * WORDS_A_FEATURE) int64: a packed histogram, all 0 between uses
     spare: np.ndarray  # (threads, BLOCK_ROWS) uint32: room for partitioning
     codes: np.ndarray  # (threads, 256 + BLOCK_ROWS) uint8: each code's side, then a block of a sparse column
 

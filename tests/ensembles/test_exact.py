@@ -1,0 +1,70 @@
+import math
+
+import numpy as np
+import sites
+from hypothesis import given
+from hypothesis import strategies as st
+
+from silvics.ensembles.encoding.bins import Cutter, Layout
+from silvics.ensembles.encoding.ragged import Ragged
+from silvics.ensembles.exact import exact_sum, exps, logs, rounded, stream, uniforms
+from silvics.ensembles.quantiles import Values, quantiles
+from silvics.ensembles.trees.synced.exchange import add_parcel, packed
+
+SEEDS = st.integers(0, 2**32)
+
+
+def test_exp_and_log_are_right_to_the_last_bits():
+    x = np.random.default_rng(0).uniform(-600, 600, 10_000)
+    np.testing.assert_allclose(exps(x), np.exp(x), rtol=1e-15)
+    np.testing.assert_allclose(logs(np.exp(x)), x, rtol=1e-14, atol=1e-15)
+
+
+@given(st.lists(st.floats(-1e300, 1e300), max_size=40), st.integers(0, 40))
+def test_sums_are_exact_however_they_are_cut(terms, cut):
+    assert rounded(exact_sum(np.array(terms[:cut])) + exact_sum(np.array(terms[cut:]))) == math.fsum(terms)
+
+
+def test_streams_are_uniform_and_independent():
+    one, other = (uniforms(stream(0, label), np.arange(100_000)) for label in "ab")
+    assert abs(np.corrcoef(one, other)[0, 1]) < 0.01
+    assert np.ptp(np.histogram(one, 10, (0, 1))[0]) < 600
+
+
+@given(SEEDS, st.floats(0.01, 0.99))
+def test_quantiles_match_a_sort(seed, share):
+    rng = np.random.default_rng(seed)
+    values = (rng.normal(size=200) * 10.0 ** rng.integers(-5, 5, 200)).astype(np.float32)
+    weights, counted, buckets = rng.integers(1, 5, 200), rng.random(200) < 0.8, rng.integers(0, 3, 200)
+    found = []
+
+    def program(site):
+        own = slice(100 * site.rank, 100 * site.rank + 100)
+        part = Values(values[own], counted[own], weights[own].astype(np.float32), buckets[own].astype(float))
+        found.append(quantiles(site, lambda: [part], share, 4.0, 4))
+
+    sites.run(program, [], 2)
+    chosen = [counted & (buckets == bucket) for bucket in range(3)]
+    expected = [np.quantile(values[c], share, weights=weights[c], method="inverted_cdf") for c in chosen]
+    np.testing.assert_array_equal(found, [[*expected, 0]] * 2)
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=60), st.integers(2, 255), SEEDS)
+def test_codes_agree_with_raw_thresholds(special, bins, seed):
+    values = np.sort(np.concatenate([special, np.random.default_rng(seed).normal(size=seed % 900).round(2)]))
+    edges = Cutter(len(values)).edges(values, 0, bins)
+    layout = Layout(np.array([0, len(edges)]), edges, np.zeros(1, bool), np.zeros(1, bool))
+    codes, missing = layout.codes(Ragged.of_dense(values[None])), np.isnan(values)
+    np.testing.assert_array_equal(codes, np.where(missing, 0, np.searchsorted(edges, values) + 1))
+    distinct, used = len(np.unique(values[~missing])), len(np.unique(codes[~missing]))
+    assert used == distinct if distinct <= bins else bins / 2 <= used <= bins
+
+
+@given(SEEDS, st.integers(0, 20), st.integers(1, 61))
+def test_histograms_travel_without_loss(seed, count_bits, bits):
+    rng = np.random.default_rng(seed)
+    sent = rng.integers(-(2**bits), 2**bits, (4, 2, 9, 2)) >> rng.integers(0, bits, (4, 1, 1, 2))
+    sent[..., 1] = abs(sent[..., 1])
+    slots, received = np.array([3, 1]), np.ones_like(sent)
+    add_parcel(received, slots, 2, 7, count_bits, packed(sent, slots, 2, 7, count_bits, np.empty(40, np.int64)))
+    np.testing.assert_array_equal(received[slots, :, 2:7], sent[slots, :, 2:7] + 1)
