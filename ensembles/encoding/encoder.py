@@ -96,7 +96,7 @@ class Encoder:
 
     def encode(self, batch: Batch) -> np.ndarray:
         """(features, rows) float64, with NaN for missing values and unseen categories, and categories as codes."""
-        if (positions := self._positions(batch)) is None:
+        if (positions := self.positions(batch)) is None:
             return self._by_column(batch, {}, None)
         if isinstance(batch.matrix, np.ndarray):
             return transposed(batch.matrix, positions)
@@ -109,13 +109,14 @@ class Encoder:
 
         `crossed` gives some features a table for each fold, shaped (folds, entries), and `folds` each row's fold.
         """
-        if (positions := self._positions(batch)) is None:
+        if (positions := self.positions(batch)) is None:
             return Ragged.of_dense(self._by_column(batch, crossed or {}, folds))
         if isinstance(batch.matrix, np.ndarray):
             return Ragged.of_dense(transposed(batch.matrix, positions))
         return Ragged.of_sparse(batch.matrix, positions)
 
-    def _positions(self, batch: Batch) -> np.ndarray | None:
+    def positions(self, batch: Batch) -> np.ndarray | None:
+        """Each feature's column in the batch's matrix, if they all lie there as they are."""
         positions = None if batch.matrix is None else self.matrix_columns
         if batch.matrix is None or positions is None or positions.max(initial=-1) >= batch.matrix.shape[1]:
             return None

@@ -45,7 +45,7 @@ def _classes(encoding: Encoding) -> int:
 def _resolved(settings: Tree, encoding: Encoding, rows: int) -> dict[str, Any]:
     """The settings that follow from the data."""
     classes, wanted, many = _classes(encoding), settings.model_dump(), isinstance(settings, Bagging)
-    draws = wanted.get("max_samples") or (min(rows, CLASSIC_ROWS) if many else rows)
+    draws = settings.max_samples or (min(rows, CLASSIC_ROWS) if many else rows)
     draws = draws if isinstance(draws, int) else max(1, round(draws * rows))
     if draws > rows:
         raise InputError(

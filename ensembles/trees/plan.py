@@ -8,6 +8,8 @@ from right to left. Let `beyond[i]` be the rows, a bit each, whose exit is at le
 `high`, whose left child starts at `middle`, then settles one more of those sets for a whole tile of rows in one step:
 
     beyond[middle] = beyond[high] | beyond[low] & (rows whose code lies in a range)
+
+That range is `a | b & c` of three others, so that a few comparisons serve all the thresholds of a column.
 """
 
 from typing import NamedTuple
@@ -31,11 +33,10 @@ class Plan(NamedTuple):
     features: np.ndarray  # (columns,) int64: the encoded feature of each
     edges: np.ndarray  # (columns, 256) float64, padded with infinity: a value's code is 1 + the edges below it
     roots: np.ndarray  # (trees,) int32
-    splits: np.ndarray  # (splits, 4) int32: COLUMN, TEST, LEFT, RIGHT
-    tests: np.ndarray  # uint8: code c goes right when bit c % 8 of byte TEST + c // 8 is set
+    splits: np.ndarray  # int32, four for each: COLUMN, TEST, LEFT, RIGHT
+    tests: np.ndarray  # uint8: code c goes right when bit c % 8 of byte TEST + c // 8 is set. 8 spare bytes end it.
     ranges: np.ndarray  # (ranges, 4) int32: a column, the bits of its code that count, a first code, how many more
-    blends: np.ndarray  # (blends, 3) uint32: further ranges, made as `a | b & c` from those, each times 8 words
-    steps: np.ndarray  # (steps, 4) uint32: middle, high, low and a range or blend, each times 8 words
+    steps: np.ndarray  # (steps, 6) uint32: middle, high, low, and a range as three, each times 8 words
     step_starts: np.ndarray  # (trees + 1,) int64
     exit_starts: np.ndarray  # (trees + 1,) int64
     exits: np.ndarray  # int32: the node at each exit
@@ -134,31 +135,28 @@ def _assign_tests(trees: Trees, splits: np.ndarray, by_set: np.ndarray) -> np.nd
     shifted[:, :-1] |= sets << 1
     splits[:, TEST] = (2 * splits[:, TEST] + trees.missing_left) * _TEST_BYTES
     splits[by_set, TEST] = cuts.size + shifted.shape[1] * np.arange(len(sets))
-    return np.concatenate([cuts.ravel(), ~shifted.ravel()])
+    return np.concatenate([cuts.ravel(), ~shifted.ravel(), np.zeros(8, np.uint8)])
 
 
-def _blended(names: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The plan's ranges and blends for distinct (column, first code, last code), and the place of each among them.
+def _blended(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The plan's ranges, and the three that make each of these distinct (column, first code, last code).
 
     A range from the start holds the whole sixteens below its last code, and of the next those low enough in it.
     """
     columns = names >> 16
     chosen = (np.bincount(columns)[columns] > _MANY_RANGES) & (names & 0xFE00 == 0) & (names & 0xF0 > 0)
-    whole = names[chosen]
-    parts = [(whole & ~15) - 1, whole | 15, ~(whole & ~0xFFF0)]  # complemented, to mark those on the low four bits
-    compared, places = np.unique(np.concatenate([*parts, names[~chosen]]), return_inverse=True)
-    slots = np.empty(len(names), np.int64)
-    slots[chosen], slots[~chosen] = len(compared) + np.arange(len(whole)), places[3 * len(whole) :]
+    parts = [(names & ~15) - 1, names | 15, ~(names & ~0xFFF0)]  # complemented, to mark those on the low four bits
+    compared, places = np.unique(np.where(chosen, parts, names).ravel(), return_inverse=True)
     bits, compared = np.where(compared < 0, 15, 255), np.maximum(compared, ~compared)
     firsts = compared >> 8 & 255
     ranges = np.stack([compared >> 16, bits, firsts, (compared & 255) - firsts], axis=1).astype(np.int32)
-    return ranges, np.array(8 * places[: 3 * len(whole)].reshape(3, -1).T, np.uint32, order="C"), slots
+    return ranges, places.reshape(3, -1).T
 
 
 def _crown_steps(
     trees: Trees, splits: np.ndarray, by_set: np.ndarray, crowns: np.ndarray, steps: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The plan's ranges, blends and steps, and the place in `crowns` of each step's split.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The plan's ranges and steps, and the place in `crowns` of each step's split.
 
     A categorical split has a step for missing values, and then one that adds each run of its categories.
     """
@@ -175,9 +173,12 @@ def _crown_steps(
     ranges = np.insert(ranges, owners + 1, columns[owners] | (turns[::2] + 1) << 8 | turns[1::2])
     steps = np.insert(steps, owners + 1, runs, axis=0)
     names, which = np.unique(ranges, return_inverse=True)
-    ranges, blends, slots = _blended(names)
-    steps[:, 3] = slots[which]
-    return ranges, blends, 8 * steps.view(np.uint32), np.insert(np.arange(len(crowns)), owners + 1, owners)
+    ranges, parts = _blended(names)
+    return (
+        ranges,
+        8 * np.hstack([steps, parts[which]]).astype(np.uint32, order="C"),
+        np.insert(np.arange(len(crowns)), owners + 1, owners),
+    )
 
 
 def plan_for(trees: Trees) -> Plan:
@@ -189,9 +190,9 @@ def plan_for(trees: Trees) -> Plan:
     crown_starts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     crowns = np.arange(crown_starts[-1]) + np.repeat(roots - crown_starts[:-1], counts)
     exit_starts = crown_starts + np.arange(len(trees) + 1)
-    exits, spans = np.empty(exit_starts[-1], np.int32), np.zeros((len(crowns), 4), np.int32)
+    exits, spans = np.empty(exit_starts[-1], np.int32), np.zeros((len(crowns), 3), np.int32)
     _number_exits(roots, splits, exit_starts, exits, spans)
-    ranges, blends, steps, owners = _crown_steps(trees, splits, by_set, crowns, spans)
+    ranges, steps, owners = _crown_steps(trees, splits, by_set, crowns, spans)
     tests, deep = _assign_tests(trees, splits, by_set), len(crowns) < len(splits)
     step_starts = np.searchsorted(owners, crown_starts)
-    return Plan(features, edges, roots, splits, tests, ranges, blends, steps, step_starts, exit_starts, exits, deep)
+    return Plan(features, edges, roots, splits.ravel(), tests, ranges, steps, step_starts, exit_starts, exits, deep)

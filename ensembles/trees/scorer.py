@@ -92,7 +92,7 @@ class Scorer:
         width = len(plan.features if batch.matrix is not None else encoder.features)
         binned = _tiles(min(stop - start, _BINNED_ROWS, _BINNED_CELLS // (width + 1)))
         together = min(binned, _tiles((_DEEP_EXITS if plan.deep else _SHALLOW_EXITS) // (trees + 1)))
-        masks = aligned((len(plan.ranges) + len(plan.blends)) * tiles.SET_WORDS, np.uint64)
+        masks = aligned(len(plan.ranges) * tiles.SET_WORDS, np.uint64)
         beyond = aligned(tiles.SCRATCH_WORDS, np.uint64)
         exits = aligned((together, trees, TILE), np.uint8)
         for first in range(start, stop, binned * TILE):
@@ -140,7 +140,7 @@ def _matrix(
     encoder: Encoder, batch: Batch, start: int, stop: int, features: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """These rows as a float matrix that is contiguous in either order, and each feature's column in it."""
-    positions, matrix = encoder._positions(batch), batch.matrix
+    positions, matrix = encoder.positions(batch), batch.matrix
     if matrix is not None and stop - start < len(batch):
         matrix = matrix[start:stop]
     if positions is None or matrix is None:

@@ -4,10 +4,11 @@ Codes are shaped (tiles, columns, 512) and exits (tiles, trees, 512). Row 64j + 
 """
 
 import numpy as np
-from numba import uint8, uint32, uint64
+from numba import int64, uint8, uint32, uint64
 
+from silvics.ensembles.encoding.bins import code_of
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import count_below, load, pick, repeated, store, viewed, where
+from silvics.ensembles.lanes import lane, load, load_octet, pick, repeated, store, viewed, where
 from silvics.ensembles.trees.plan import COLUMN, CROWN_SPLITS, LEFT, TEST, Plan
 
 TILE = 512
@@ -21,22 +22,19 @@ _STRIP = 128  # rows binned together: few enough that their cache lines last fro
 def fill_codes(
     values: np.ndarray, firsts: np.ndarray, stride: int, rows: int, edges: np.ndarray, codes: np.ndarray
 ) -> None:
-    """Row r of column c is `values[firsts[c] + r * stride]`. A row of `edges` holds every 16th edge, then all 256."""
+    """Row r of column c is `values[firsts[c] + r * stride]`. Each column has a ladder in `edges`."""
     for start in range(0, rows, _STRIP):
         for column in range(firsts.size):
-            at, coarse = firsts[column] + start * stride, column * edges.shape[1]
+            at, ladder = firsts[column] + start * stride, column * edges.shape[1]
             out, many = codes[start // TILE, column], edges[column, 0] < np.inf
             for row in range(min(_STRIP, rows - start)):
-                value = values[uint64(at + row * stride)]
-                below = 16 * count_below(edges, coarse, value) if many else 0
-                below += count_below(edges, coarse + 16 + below, value)
-                out[uint64(start % TILE + row)] = below + (value == value)
+                out[uint64(start % TILE + row)] = code_of(values[uint64(at + row * stride)], edges, ladder, many)
 
 
 @kernel
 def find_exits(plan: Plan, codes: np.ndarray, masks: np.ndarray, beyond: np.ndarray, exits: np.ndarray) -> None:
-    """Where each row leaves each crown. `masks` has room for a set for each range and blend, `beyond` for each exit."""
-    ranges, blends, steps, nobody = plan.ranges, plan.blends, plan.steps, repeated(uint64(0))
+    """Where each row leaves each crown. `masks` has room for a set for each range, and `beyond` for each exit."""
+    ranges, steps, nobody = plan.ranges, plan.steps, repeated(uint64(0))
     store(beyond, 0, nobody - 1)
     for tile in range(len(codes)):
         for k in range(uint64(len(ranges))):
@@ -45,15 +43,12 @@ def find_exits(plan: Plan, codes: np.ndarray, masks: np.ndarray, beyond: np.ndar
                 above = (load(codes, at + 64 * bit) & ranges[k, 1]) - ranges[k, 2]
                 inside |= where(above <= ranges[k, 3], repeated(uint8(1 << bit)), 0)
             store(masks, k * SET_WORDS, inside)
-        for k in range(uint64(len(blends))):
-            inside_both = load(masks, blends[k, 1]) & load(masks, blends[k, 2])
-            store(masks, (len(ranges) + np.int64(k)) * SET_WORDS, load(masks, blends[k, 0]) | inside_both)
         for tree in range(plan.roots.size):
             end = SET_WORDS * (plan.exit_starts[tree + 1] - plan.exit_starts[tree])
             store(beyond, end, nobody)
             for k in range(uint64(plan.step_starts[tree]), uint64(plan.step_starts[tree + 1])):
-                left = load(beyond, steps[k, 2]) & load(masks, steps[k, 3])
-                store(beyond, steps[k, 0], load(beyond, steps[k, 1]) | left)
+                inside_range = load(masks, steps[k, 3]) | load(masks, steps[k, 4]) & load(masks, steps[k, 5])
+                store(beyond, steps[k, 0], load(beyond, steps[k, 1]) | load(beyond, steps[k, 2]) & inside_range)
             _write_numbers(beyond, end, exits, (tile * exits.shape[1] + tree) * TILE)
 
 
@@ -103,10 +98,10 @@ def walk(plan: Plan, codes: np.ndarray, exits: np.ndarray, first: int, leaves: n
                     out[uint32(row)], rows[count], nodes[count] = ~node, row, node
                     count += uint64(node >= 0)
                 for k in range(count):
-                    split = uint32(nodes[k])
-                    code = uint64(own[uint32(splits[split, COLUMN]), uint32(rows[k])])
-                    test = uint64(tests[uint32(splits[split, TEST]) + (code >> uint64(3))])
-                    nodes[k] = splits[split, uint64(LEFT) + (test >> (code & uint64(7)) & uint64(1))]
+                    split = 4 * int64(uint32(nodes[k]))
+                    code = int64(own[uint32(splits[uint64(split + COLUMN)]), uint32(rows[k])])
+                    test = lane(viewed(load_octet(tests, splits[uint64(split + TEST)] + 8 * (code >> 6)), int64), 0)
+                    nodes[k] = splits[uint64(split + LEFT + (test >> (code & 63) & 1))]
 
 
 @kernel

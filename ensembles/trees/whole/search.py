@@ -31,17 +31,17 @@ def _survey(rows: Rows, first: int, count: int, channels: np.ndarray) -> tuple[i
         while other < count and target_of(rows, first + other) == low:
             other += 1
         return 1 + (other < count), 0.0, 0.0
-    if channels.size:
-        for i in range(first, first + count):
-            channels[uint64(int64(target_of(rows, i)))] = -1
-        present = 0
-        for k in range(uint64(channels.size)):
-            channels[k], present = present, present + (channels[k] < 0)
-        return present, 0.0, 0.0
+    seen = 0  # a bit a class. Beyond 64 they share bits, which only costs empty channels.
     for i in range(first, first + count):
         target = target_of(rows, i)
         low, high = target if target < low else low, target if target > high else high
-    return 1 + (high - low > 1e-100), low, _STEPS / (high - low)
+        seen |= 1 << (int64(target) & 63) if channels.size else 0
+    if high - low < 1e-100 or not channels.size:
+        return 1 + (high - low >= 1e-100), low, _STEPS / (high - low)
+    present = 0
+    for k in range(int64(low), int64(high) + 1):
+        channels[uint64(k)], present = present, present + (seen >> (k & 63) & 1)
+    return present, 0.0, 0.0
 
 
 @kernel(inline=True)
@@ -116,11 +116,6 @@ def _fill(
     room: Room, shape: Shape, counted: bool, used: int, ranks: int, rows: Rows, node: range, low: float, scale: float
 ) -> None:
     cells, octets, stride = room.cells, room.octets, shape.ranks * LANES
-    if not (shape.first or counted):
-        for i in node:
-            channel = stride * room.channels[uint64(int64(target_of(rows, i)))]
-            _add(cells, channel, octets, ranks + LANES * (i - node.start), used, weight_of(rows, i))
-        return
     for i in node:
         channel, amount, target = stride, weight_of(rows, i), target_of(rows, i)
         if shape.first:

@@ -82,7 +82,9 @@ class Room(NamedTuple):
     categories: np.ndarray  # (features,) int64: how many each has, or 0
     constant: np.ndarray  # (features, 2) int64: the first and last place of rows among which each has one value
     columns: np.ndarray  # (8,) uint32: the features at hand
-    bounds: np.ndarray  # (5, 8) uint8: of each, its lowest code, highest, lowest value's, random cut, and place in a load
+    bounds: (
+        np.ndarray
+    )  # (5, 8) uint8: of each, its lowest code, highest, lowest value's, random cut, and place in a load
     places: np.ndarray  # (10, 256) uint8: the order of each lane's categories, of the best split's, and their sides
     notes: np.ndarray  # (4, 256) float64
 
