@@ -39,8 +39,8 @@ class Shard:
     weights: np.ndarray  # (rows,) float32, with class weights: 0 for a row that is not used
     folds: np.ndarray  # (rows,) uint8, or UNUSED
     offsets: np.ndarray | None  # (outputs, rows) float64: the offset, plus the margins of a model that is continued
+    held: dict[str, Any]  # the piece's cache, where a learner may keep its own state
     cells: Cells = field(init=False)
-    held: dict[str, Any] = field(default_factory=dict)  # for a learner's own state
 
     def __len__(self) -> int:
         return len(self.y)
@@ -80,6 +80,7 @@ def shard_of(
             weights=space.empty(rows, np.float32),
             folds=space.empty(rows, np.uint8),
             offsets=space.empty((outputs, rows), np.float64) if outputs else None,
+            held=held,
         )
         binner = _Binner(site, plan, encoding, continued, shard)
         parts = spread(binner.fill, stretches(piece, len(plan.reads), site.threads), site.threads)
