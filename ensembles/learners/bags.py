@@ -20,6 +20,7 @@ from silvics.ensembles.trees.whole.state import Sample
 
 BYTES_A_ROW = 4
 _STRIP = 128  # rows turned together, so that they stay in the cache
+_MAPPED_CELLS = 1 << 24  # of a shard on disk, read between rests
 
 
 @kernel
@@ -94,9 +95,9 @@ class Bagger:
 
 
 @kernel
-def _take_rows(columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+def _take_rows(columns: np.ndarray, first: int, last: int, rows: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, rows.size, _STRIP):
-        for feature in range(uint64(len(columns))):
+        for feature in range(uint64(first), uint64(last)):
             for k in range(uint64(start), uint64(min(start + _STRIP, rows.size))):
                 out[k, feature] = columns[feature, rows[k]]
 
@@ -159,7 +160,10 @@ class Directory:
             return None
         shard, rows = self._shards[turn], np.array(self._holdings[turn].members[members])
         codes = np.empty((len(rows), self._features), np.uint8)
-        _take_rows(shard.codes, rows, codes)
+        step = max(1, _MAPPED_CELLS // len(shard))
+        for first in range(0, self._features, step):
+            _take_rows(shard.codes, first, min(first + step, self._features), rows, codes)
+            shard.space.rest()
         parcel = Sample(codes, shard.y[rows], shard.weights[rows])
         shard.space.rest()
         return parcel

@@ -65,7 +65,7 @@ def _resolved(settings: Tree, encoding: Encoding, rows: int) -> dict[str, Any]:
 def _as_bagging(settings: Tree, encoding: Encoding, rows: int) -> Bagging:
     """Every kind is bagging with some settings fixed."""
     alone = {"n_estimators": 1, "bootstrap": False}
-    return Bagging(**alone | settings.model_dump() | _resolved(settings, encoding, rows))
+    return Bagging.model_validate(alone | settings.model_dump() | _resolved(settings, encoding, rows))
 
 
 def _rules(settings: Bagging, classes: int, features: int) -> Rules:

@@ -45,7 +45,7 @@ def linked(link: str, margins: np.ndarray, members: int = 1) -> np.ndarray:
         return probabilities
     if link == "logistic":
         probabilities = np.empty((len(margins), 2))
-        _logistic(np.require(margins[:, 0], np.float64, "CW"), probabilities.reshape(-1))
+        _logistic(np.require(margins[:, 0], np.float64, ["C", "W"]), probabilities.reshape(-1))
         return probabilities
     if link == "shares":
         shares = margins / members

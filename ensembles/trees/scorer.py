@@ -150,4 +150,4 @@ def _matrix(
         return matrix, positions[features]
     used = matrix[:, positions[features]]
     dtype = np.float32 if np.can_cast(used.dtype, np.float32) else np.float64
-    return (used if dense else used.toarray()).astype(dtype, copy=False), np.arange(len(features))
+    return (used if isinstance(used, np.ndarray) else used.toarray()).astype(dtype, copy=False), np.arange(len(features))
