@@ -1,6 +1,6 @@
 """Importing this loads every learner's kernels, so that workers forked afterwards start at once."""
 
-from fits import RECIPES, undisturbed
+from recipes import RECIPES, undisturbed
 
 for learner in RECIPES:
     undisturbed(learner)

@@ -1,7 +1,7 @@
 import gc
 
 import pytest
-from fits import RECIPES, fit, table, undisturbed
+from recipes import RECIPES, fit, table, undisturbed
 
 from silvics.cluster.spaces import resident_bytes
 

@@ -8,15 +8,15 @@ import sys
 import uuid
 from pathlib import Path
 
-import fits
 import pyarrow.parquet as pq
 import pytest
+import recipes
 from distributed.security import Security
-from fits import RECIPES, table, undisturbed
+from recipes import RECIPES, table, undisturbed
 
 SCHEDULER = "tls://192.0.2.1:8786"
 CLIENT = """
-import pathlib, sys, fits
+import pathlib, sys, recipes
 from faults import Command
 from silvics.cluster.compute import open_compute
 
@@ -24,8 +24,8 @@ folder, workers, command = pathlib.Path(sys.argv[1]), int(sys.argv[2]), sys.argv
 with open_compute(sys.argv[4]) as compute:
     compute.client.wait_for_workers(workers, timeout=120)
     for learner in sys.argv[5:]:
-        fault = fits.Midway(Command(folder / "done", "training", 7, command))
-        print(fits.fit(fits.RECIPES[learner], folder.parent / "data", compute, fault).fingerprint)
+        fault = recipes.Midway(Command(folder / "done", "training", 7, command))
+        print(recipes.fit(recipes.RECIPES[learner], folder.parent / "data", compute, fault).fingerprint)
 """
 
 
@@ -43,7 +43,7 @@ class Hosts:
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "11s",
             "DASK_SILVICS__TIMEOUTS__ANSWER": "4s",
             "DASK_TEMPORARY_DIRECTORY": str(folder),
-            "PYTHONPATH": os.path.dirname(fits.__file__),
+            "PYTHONPATH": os.path.dirname(recipes.__file__),
             "SILVICS_CHECKPOINTS": str(folder / "saved"),
         }
 

@@ -12,13 +12,13 @@ from itertools import pairwise
 
 import dask.config
 import dask.dataframe as dd
-import fits
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import recipes
 from faults import KillAll, Poisoned, Slow, Spilled, Strike
-from fits import LOADING, RECIPES, Midway, Stepping, doomed_client, fit, table, undisturbed
+from recipes import LOADING, RECIPES, Midway, Stepping, doomed_client, fit, table, undisturbed
 
 import silvics
 from silvics.cluster import scoring, training
@@ -90,9 +90,11 @@ def test_spilled_rows_in_small_pieces_give_one_model(elastic, many_files, learne
 
 
 def test_a_generic_processor_gives_one_model():
-    script = "import fits; print(*(fits.undisturbed(learner).fingerprint for learner in fits.RECIPES))"
+    script = "import recipes; print(*(recipes.undisturbed(learner).fingerprint for learner in recipes.RECIPES))"
     settings = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=os.path.dirname(fits.__file__), env=settings)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=os.path.dirname(recipes.__file__), env=settings
+    )
     assert printed.decode().split() == [undisturbed(learner).fingerprint for learner in RECIPES]
 
 
