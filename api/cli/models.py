@@ -1,24 +1,25 @@
 """`models`: listing and showing versions. Its other verbs are declared by the modules in `_GROUPS`."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import silvics
-from silvics.cli import aliases, comparing, upkeep
+from silvics.cli import aliases, comparing, interchange, upkeep
 from silvics.cli.options import MODEL_HELP, Result, Verbs, verb
 from silvics.cli.versions import version_data
-from silvics.reports.text import cell, facts, listed, paragraphs, safe, size_text, table
+from silvics.reports.lineup import lineup_data
+from silvics.reports.text import cell, facts, in_brief, listed, paragraphs, safe, size_text, table
 
 if TYPE_CHECKING:
     from silvics.store import Catalog, Version
 
-_GROUPS = (comparing, aliases, upkeep)
+_GROUPS = (comparing, aliases, upkeep, interchange)
 _RECENT = 5
 _SPLITS = ("test", "valid", "out_of_bag", "stopping", "train")  # the most trustworthy first
 
 
 def declare(verbs: Verbs) -> None:
-    about = "List, show, compare and promote stored models, and look after the store."
+    about = "List, show, compare, promote, export and import models, and look after the store."
     inner = verbs.add_parser("models", help=about, description=about).verbs()
     verb(inner, "list", list_versions).add_argument("name", metavar="NAME", nargs="?", help="Only this name, in full.")
     verb(inner, "show", show).add_argument("model", metavar="MODEL", help=MODEL_HELP)
@@ -54,14 +55,6 @@ def list_versions(options: Namespace) -> Result:
     return Result(data, paragraphs(text, older) or f"There are no models in {safe(store.url)}.")
 
 
-def _in_brief(value: Any) -> str:
-    if isinstance(value, dict):
-        return listed([f"{key}={_in_brief(item)}" for key, item in value.items() if item not in (None, [], {})])
-    if isinstance(value, list):
-        return f"[{', '.join(map(_in_brief, value[:2]))}{f' and {len(value) - 2:,} more' * (len(value) > 2)}]"
-    return "" if value is None else str(value)
-
-
 def show(options: Namespace) -> Result:
     """Show a version: its settings, data, metrics, lineage and history."""
     store = silvics.Store(options.store)
@@ -76,6 +69,7 @@ def show(options: Namespace) -> Result:
         "seconds": model.plain.card.seconds,
         "notes": model.plain.card.notes,
         "data": model.plain.card.data,
+        "lineup": lineup_data(model.plain.card),
         "curves": model.curves,
         "lineage": lineage,
         "history": history,
@@ -86,5 +80,5 @@ def show(options: Namespace) -> Result:
         "size": size_text(version.size_bytes),
         "attachments": listed(version.attachments),
     }
-    origin = {key.replace("_", " "): _in_brief(value) for key, value in lineage.items() if key != "settings"}
+    origin = {key.replace("_", " "): in_brief(value) for key, value in lineage.items() if key != "settings"}
     return Result(data, paragraphs(facts(about), model.describe(), facts(origin), aliases.history_text(history)))

@@ -16,6 +16,7 @@ from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.records import record
 
 MOST_CODES = 255
+_LOOKED_UP = ("mean", "count", "set")
 _MATRIX_NAME = re.compile(r"x(0|[1-9][0-9]*)")
 
 
@@ -32,9 +33,9 @@ class Column:
 @record
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """One view of column number `column`. `role` is `value`, `category`, `mean`, `count` or a calendar part.
+    """One view of column number `column`. `role` is `value`, `category`, `mean`, `count`, `set` or a calendar part.
 
-    A mean or count is looked up in `table`, by category, with a last entry for nulls and unseen categories.
+    A mean, count or set is looked up in `table`, by category, with a last entry for nulls and unseen categories.
     """
 
     name: str
@@ -154,7 +155,7 @@ def _suits(feature: Feature, column: Column) -> bool:
         return False
     if table is None:
         return feature.categorical and len(vocabulary) <= MOST_CODES
-    return feature.role in ("mean", "count") and table.dtype == np.float64 and table.shape == (len(vocabulary) + 1,)
+    return feature.role in _LOOKED_UP and table.dtype == np.float64 and table.shape == (len(vocabulary) + 1,)
 
 
 def require_column(schema: pa.Schema, name: str, remedy: str) -> pa.Field:

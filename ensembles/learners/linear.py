@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 200_000, 2**22, 5000
-_LARGEST = 1e100  # a value beyond it counts as infinite, so that no square or sum overflows
+LARGEST = 1e100  # a value beyond it counts as infinite, so that no square or sum overflows
 _NEVER = -30.0  # the margin of a class that has no weight
 _ITERATIONS = 1000
 
@@ -47,7 +47,7 @@ class LinearModel:
 
     def check(self, encoder: Encoder, target: Target) -> None:
         link, outputs = _link(target)
-        shapes = [(_places(encoder)[-1], outputs), (outputs,), (len(encoder.features), 2)]
+        shapes = [(first_rows(encoder)[-1], outputs), (outputs,), (len(encoder.features), 2)]
         for array, shape in zip((self.coefficients, self.intercepts, self.ranges), shapes):
             if not (is_array(array, np.float64, len(shape)) and array.shape == shape and np.isfinite(array).all()):
                 raise ValueError("The coefficients do not suit the features.")
@@ -58,7 +58,7 @@ class LinearModel:
         table, margins = encoder.ragged(batch), np.tile(self.intercepts, (len(batch), 1))
         rows = np.empty(0, np.int64) if table.rows is None else table.rows.astype(np.int64)
         categorical = np.array([feature.categorical for feature in encoder.features])
-        _add(table.starts, table.values, rows, categorical, _places(encoder), self.ranges, self.coefficients, margins)
+        _add(table.starts, table.values, rows, categorical, first_rows(encoder), self.ranges, self.coefficients, margins)
         return linked(self.link, margins)
 
 
@@ -81,13 +81,13 @@ def _add(
                 value, place = 1.0, places[feature + 1] - 1
             elif categorical[feature]:
                 value, place = 1.0, place + int(value)
-            elif abs(value) > _LARGEST:
+            elif abs(value) > LARGEST:
                 value = ranges[feature, int(value > 0)]
             for output in range(margins.shape[1]):
                 margins[row, output] += value * coefficients[place, output]
 
 
-def _places(encoder: Encoder) -> np.ndarray:
+def first_rows(encoder: Encoder) -> np.ndarray:
     """(features + 1,): each feature's first row of coefficients."""
     sizes = (len(encoder.columns[f.column].vocabulary or ()) + 1 if f.categorical else 2 for f in encoder.features)
     return np.cumsum([0, *sizes])
@@ -182,7 +182,7 @@ def _one_hot(rows: np.ndarray, values: np.ndarray, count: int, levels: int) -> _
 def _standardised(rows: np.ndarray, values: np.ndarray, weights: np.ndarray, weight: float) -> _Columns:
     """A missing value becomes the mean, and a 1 in a second column. Mostly-zero numbers stay sparse, uncentred."""
     rows, values, count = rows[values != 0], values[values != 0], len(weights)
-    finite = np.append(values[np.abs(values) <= _LARGEST], [0.0] * (len(rows) < count))
+    finite = np.append(values[np.abs(values) <= LARGEST], [0.0] * (len(rows) < count))
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     missing, values = rows[np.isnan(values)], np.clip(values, low, high)
     known = np.where(np.isnan(values), 0, weights[rows])
@@ -205,7 +205,7 @@ def _fitted(
     from scipy.sparse import csr_array
 
     encoder, target = table.encoding.encoder, table.encoding.target
-    places, weight, parts = _places(encoder), float(weights.sum()), []
+    places, weight, parts = first_rows(encoder), float(weights.sum()), []
     for index, feature in enumerate(encoder.features):
         cells = slice(*sample.indptr[index : index + 2])
         rows, values, levels = sample.indices[cells], sample.data[cells], places[index + 1] - places[index] - 1
