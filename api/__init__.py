@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from silvics.cluster.sources import Reading as Reading
+    from silvics.combining import combine as combine
     from silvics.ensembles.errors import ClusterError as ClusterError
     from silvics.ensembles.errors import InputError as InputError
     from silvics.ensembles.errors import SilvicsError as SilvicsError
@@ -12,16 +13,21 @@ if TYPE_CHECKING:
     from silvics.estimators import *  # noqa: F403
     from silvics.functions import score as score
     from silvics.functions import train as train
+    from silvics.interchange import from_xgboost as from_xgboost
     from silvics.models import Model as Model
+    from silvics.reporting import report as report
     from silvics.stores import Store as Store
 
 _FAMILIES = ("AdaBoost", "Bagging", "DecisionTree", "ExtraTrees", "GradientBoosting", "RandomForest")
 _EXPORTS = {
     "silvics.cluster.sources": ["Reading"],
+    "silvics.combining": ["combine"],
     "silvics.ensembles.errors": ["ClusterError", "InputError", "SilvicsError", "StoreError"],
     "silvics.estimators": [family + task for family in _FAMILIES for task in ("Classifier", "Regressor")],
     "silvics.functions": ["score", "train"],
+    "silvics.interchange": ["from_xgboost"],
     "silvics.models": ["Model"],
+    "silvics.reporting": ["report"],
     "silvics.stores": ["Store"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -26,4 +26,6 @@ class Store(store.Store):
         from silvics.models import Model
 
         version = self.resolve(reference)
-        return Model(super().load(version), str(version))
+        model = Model(super().load(version), str(version))
+        model.stored = (self, version)
+        return model

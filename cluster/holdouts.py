@@ -38,7 +38,7 @@ def _between(column: str, after: float, through: float, batch: Batch) -> np.ndar
     return (times > after) & (times <= through)
 
 
-def _labelled(batch: Batch, target: str) -> np.ndarray:
+def labelled(batch: Batch, target: str) -> np.ndarray:
     return canonical(batch.column(target)).is_valid().to_numpy(zero_copy_only=False)
 
 
@@ -51,7 +51,7 @@ def _latest(columns: tuple[str, str], piece: Piece) -> float:
     last = -math.inf
     for _, batch in positioned(piece, columns):
         times = numbers(batch.column(columns[0]))
-        last = max(last, float(times.max(initial=-np.inf, where=np.isfinite(times) & _labelled(batch, columns[1]))))
+        last = max(last, float(times.max(initial=-np.inf, where=np.isfinite(times) & labelled(batch, columns[1]))))
     return last
 
 

@@ -44,6 +44,36 @@ class DataSummary:
 
 @record
 @dataclass(frozen=True, eq=False)
+class Standing:
+    """A model that was offered to an ensemble. `weight` is None if it varies by row, and `selection` is its metric."""
+
+    name: str
+    learner: str
+    weight: float | None
+    selection: float
+    test: dict[str, float]
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class Lineup:
+    """An ensemble's members. `gain` is its lead in `metric` over member number `best`, between its 95% bounds."""
+
+    members: tuple[Standing, ...]
+    metric: str
+    selection_rows: int
+    carries_rows: bool
+    test_rows: int
+    best: int
+    gain: tuple[float, float, float] | None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.best < len(self.members):
+            raise ValueError("The best member is not among the members.")
+
+
+@record
+@dataclass(frozen=True, eq=False)
 class Card:
     """`params` are the settings as resolved. `metrics` is by split, and `curves` has what early stopping saw."""
 
@@ -55,3 +85,4 @@ class Card:
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     curves: dict[str, np.ndarray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    lineup: Lineup | None = None

@@ -1,6 +1,6 @@
 """A model: an encoder and a predictor, with the target they are for and a card that describes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -30,7 +30,7 @@ class Model:
     encoder: Encoder
     target: Target
     predictor: Predictor
-    card: Card
+    card: Card = field(compare=False)
 
     def __post_init__(self) -> None:
         self.predictor.check(self.encoder, self.target)

@@ -11,6 +11,7 @@ from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation, evaluate
 from silvics.ensembles.card import DataSummary
+from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
 from silvics.ensembles.recipe import Recipe
@@ -120,9 +121,15 @@ class Candidate:
         if (rows := self.split.refit) is None:
             return self.tested
         metrics, seen = self.tested.card.metrics, self.split.seen
-        model = training.train(self.recipe, rows, compute=self.setting.compute, watcher=self._watcher)
         note = f"Refitted through {seen.shown(seen.through)}. The metrics are of the fit that left out the test rows."
-        return stages.measured(model, metrics, note)
+        return stages.measured(self._refitted(rows), metrics, note)
+
+    def _refitted(self, rows: Source) -> Model:
+        return training.train(self.recipe, rows, compute=self.setting.compute, watcher=self._watcher)
+
+    def _lineage(self) -> dict[str, Any]:
+        """What it came from, beyond the job's own files."""
+        return {}
 
     def publish(self) -> Version:
         if self.stored:
@@ -140,6 +147,7 @@ class Candidate:
             "holdout": seen,
             "job": self.setting.job.model_dump(exclude_defaults=True),
             "flow_run": {"id": run.id, "date": run.date.isoformat(), "backfill": run.backfill},
+            **self._lineage(),
         }
         if self.split.seen.by == "data":
             lineage["test_files"] = stages.files_of(self.split.test)
@@ -153,6 +161,9 @@ class Candidate:
         }
         tags["test"] = {"test_rows": test.rows, "intervals": test.intervals}
         operation = f"job-{self.key}-{len(catalog.retired)}"  # a pruned version can be made again
+        self._watcher("explaining", 0, 1)
+        known = {"evaluation": test, "training": self.split.train, "refitted": model}
+        files = stages.studied(self.tested, self.split.test, "test", self.setting.compute, **known)
         return stages.publish(
-            store, self.name, model, self.split.final, lineage=lineage, tags=tags, operation=operation
+            store, self.name, model, self.split.final, lineage=lineage, attachments=files, tags=tags, operation=operation
         )

@@ -8,9 +8,23 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from silvics.ensembles.combining.method import check_count
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.flows.secrecy import without_login
-from silvics.flows.sections import Checks, Cluster, Data, Gate, Holdout, Learner, Schedule, Scoring, Section, Storage
+from silvics.flows.sections import (
+    Checks,
+    Cluster,
+    Combined,
+    Data,
+    Gate,
+    Holdout,
+    Learner,
+    Report,
+    Schedule,
+    Scoring,
+    Section,
+    Storage,
+)
 from silvics.store import Store
 from silvics.store.names import Reference, check_name, name_from
 
@@ -24,37 +38,58 @@ class Job(Section):
     data: Data | None = None
     holdout: Holdout = Holdout()
     models: dict[Annotated[str, AfterValidator(check_name)], Learner] = Field(default_factory=dict)
+    ensembles: dict[Annotated[str, AfterValidator(check_name)], Combined] = Field(default_factory=dict)
     cluster: Cluster = Cluster()
     store: Storage | None = None
     gate: Gate | None = None
     checks: Checks = Checks()
     scoring: Scoring | None = None
+    report: Report = Report()
     schedule: Schedule = Schedule()
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
         if self.data is None:
-            for section in sorted(self.model_fields_set & {"holdout", "models", "gate"}):
+            for section in sorted(self.model_fields_set & {"holdout", "models", "ensembles", "gate"}):
                 raise InputError(f"[{section}] needs rows to train on. Add [data], with a path and a target.")
             if self.scoring is None:
                 raise InputError("The job does nothing. Add [data] to train, or [scoring] to score.")
-        elif not self.models:
+        elif not self.names:
             raise InputError("[models] is empty. Add one, such as [models.my-model].")
         if self.gate and self.holdout.by == "random":
             raise InputError(
                 "A gate compares on rows that neither model trained on, which a random hold-out cannot promise."
                 ' Under [holdout], set by = "key", "time" or "data".'
             )
-        if self.scoring and self.scoring.model is None and len(self.models) != 1:
-            choices = " or ".join(f'"{name}"' for name in self.models) or '"NAME@production"'
+        if self.scoring and self.scoring.model is None and len(self.names) != 1:
+            choices = " or ".join(f'"{name}"' for name in self.names) or '"NAME@production"'
             raise InputError(f"[scoring] does not say which model to use. Add model = {choices}.")
         return self
+
+    @model_validator(mode="after")
+    def _members(self) -> Self:
+        for name, section in self.ensembles.items():
+            members = section.members or list(self.models)
+            if name in self.models:
+                raise InputError(f"A model and an ensemble are both called {name!r}. Rename one.")
+            for member in self.ensembles.keys() & members:
+                raise InputError(f"{member!r} is chosen on the same rows as {name!r}. List its members in its place.")
+            if not section.trials:
+                check_count(len(set(members)))
+            elif not any(getattr(self.models.get(member), "tune", None) for member in members):
+                raise InputError(f"No member of {name!r} has trials. Add [models.NAME.tune], or remove trials.")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        """Of all that it publishes."""
+        return [*self.models, *self.ensembles]
 
     @property
     def scorer(self) -> Reference:
         """The model that scoring names. A bare name among the job's models stands for this run's, or for its alias."""
         assert self.scoring is not None
-        return Reference.parse(self.scoring.model or next(iter(self.models)))
+        return Reference.parse(self.scoring.model or self.names[0])
 
     def open_store(self) -> Store:
         return Store(self.store.url if self.store else None)
@@ -91,8 +126,10 @@ def read_job(path: str | os.PathLike[str]) -> Job:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The job file {path} is not valid TOML: {error}. Mend that line.") from None
     given.setdefault("name", name_from(file.stem))
-    if "data" in given and isinstance(given["name"], str):
+    if "data" in given and "ensembles" not in given and isinstance(given["name"], str):
         given.setdefault("models", {given["name"]: {}})
+    if isinstance(given.setdefault("report", {}), dict):
+        given["report"].setdefault("output", f"{given['name']}-report.html")
     try:
         return Job.model_validate(given, context=str(file.parent))
     except ValidationError as error:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from silvics.ensembles.card import Card
+from silvics.reports.lineup import lineup_data
 from silvics.store import Version
 from silvics.store.documents import plain
 
@@ -22,19 +24,21 @@ class Decision:
 
 @dataclass(frozen=True)
 class Result:
-    """One of the job's models."""
+    """One of the job's models. An ensemble comes with its `card`."""
 
     version: Version
     decision: Decision
+    card: Card | None = None
 
     def as_json(self) -> dict[str, Any]:
         about = {name: getattr(self.version, name) for name in ("name", "version", "fingerprint", "learner", "rows")}
+        about |= {"lineup": lineup_data(self.card)} if self.card else {}
         return about | plain(self.decision) | {"metrics": self.version.metrics} | self.version.tags["test"]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`scoring` is the completion record of any scores, and `data` the job's training data."""
+    """`scoring` is the completion record of any scores, `data` the job's training data, and `report` its page."""
 
     job: str
     run: str
@@ -45,6 +49,7 @@ class Outcome:
     models: list[Result]
     scoring: dict[str, Any] | None
     warnings: list[str]
+    report: str | None = None
 
     @property
     def outcome(self) -> str:

@@ -13,6 +13,7 @@ from silvics.ensembles.metrics import metric_name
 from silvics.flows.candidates import Candidate, Setting
 from silvics.flows.checks import check_scored, check_training
 from silvics.flows.dates import Run, dated, follows_date
+from silvics.flows.ensembles import candidates_of
 from silvics.flows.job import Job, keys_for_flags
 from silvics.flows.outcome import Outcome, Result
 from silvics.flows.promotion import decide, holder_of
@@ -55,7 +56,7 @@ def _run(job: Job, run: Run, observer: Observer) -> Outcome:
             observer.say(summary_text(summary))
         summaries.append(summary)
 
-    for name in job.models:
+    for name in job.names:
         store.check_writable(name)
     if job.scoring:
         _check_scoring(job, job.scoring, run, store)
@@ -85,7 +86,7 @@ def _train(data: Data, setting: Setting, observer: Observer) -> list[Result]:
     """Every model is trained before any is published, so that bad input leaves the store as it was."""
     job = setting.job
     split = observer.stage("read", partial(_read, data, setting))
-    candidates = [Candidate(name, split, setting) for name in job.models]
+    candidates = candidates_of(split, setting)
     for candidate in candidates:
         if not candidate.stored:
             observer.stage(f"train {candidate.name}", partial(_fit, candidate, job.gate))
@@ -94,7 +95,7 @@ def _train(data: Data, setting: Setting, observer: Observer) -> list[Result]:
         version = observer.stage(f"publish {candidate.name}", candidate.publish)
         deciding = partial(decide, candidate, version)
         decision = observer.stage(f"gate {candidate.name}", deciding) if job.gate else deciding()
-        results.append(Result(version, decision))
+        results.append(Result(version, decision, candidate.final.card if candidate.name in job.ensembles else None))
     return results
 
 
@@ -104,7 +105,7 @@ def _read(data: Data, setting: Setting) -> Split:
     split = split_rows(data, job.holdout, run, setting.compute)
     if job.scoring:
         check_output(dated(job.scoring.output, run.date), split.train)
-    for name in job.models if job.checks.enabled else ():
+    for name in job.names if job.checks.enabled else ():
         if version := _in_service(name, setting):
             check_training(job.checks, data, split, holder_of(setting.store, version), run.backfill, setting.compute)
     return split
@@ -129,7 +130,7 @@ def _fit(candidate: Candidate, gate: Gate | None) -> None:
 def _own_scorer(job: Job) -> bool:
     """Whether scoring is by one of the job's models, or by the alias that its gate moves."""
     name, version, alias = job.scorer
-    return name in job.models and version is None and alias in (None, job.gate and job.gate.alias)
+    return name in job.names and version is None and alias in (None, job.gate and job.gate.alias)
 
 
 def _check_scoring(job: Job, scoring: Scoring, run: Run, store: Store) -> None:

@@ -17,11 +17,13 @@ from pydantic import (
 
 from silvics.cluster.sources.reading import Reading
 from silvics.ensembles import metrics
+from silvics.ensembles.combining.method import MOST_MEMBERS, Method
 from silvics.ensembles.encoding.expressions import columns_of
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.settings import Settings, settings_for
 from silvics.flows.dates import ANY_DATE, dated, span
 from silvics.flows.secrecy import without_login
+from silvics.reports.files import PAGES, format_of
 from silvics.store.names import Reference, check_name
 
 
@@ -40,6 +42,11 @@ def _template(path: str, info: ValidationInfo) -> str:
     template = _from(re.sub("[{}]", r"\g<0>\g<0>", str(info.context)), path)
     dated(template, ANY_DATE)
     return template
+
+
+def _page(path: str) -> str:
+    format_of(path, PAGES)
+    return path
 
 
 def _condition(text: str) -> str:
@@ -213,6 +220,27 @@ class Learner(Section):
         return self
 
 
+class Combined(Section):
+    """An ensemble of the job's models, by default all, and of stored versions. A tuned one brings its best `trials`."""
+
+    members: Annotated[list[Stored], BeforeValidator(_listed)] = []
+    trials: Annotated[int, Field(ge=1, le=MOST_MEMBERS)] | None = None
+    method: str = "greedy"
+    size: int | None = None
+    neighbours: int | None = None
+    max_rows: int | None = None
+    metric: Metric = "loss"
+
+    @property
+    def combining(self) -> Method:
+        return Method(self.method, self.size, self.neighbours, self.max_rows, self.metric)
+
+    @model_validator(mode="after")
+    def _known_method(self) -> Self:
+        self.combining  # noqa: B018  # it checks the values
+        return self
+
+
 class Cluster(Section):
     """A `scheduler` to join, or `workers` to start: by default one, and with 0 the job runs in its own process."""
 
@@ -261,6 +289,11 @@ class Scoring(Input):
     model: Stored | None = None
     keep: Names = []
     overwrite: bool = True
+
+
+class Report(Section):
+    enabled: bool = True
+    output: Annotated[Template, AfterValidator(_page)] | None = None
 
 
 class Schedule(Section):

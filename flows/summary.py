@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from silvics.flows.outcome import Outcome, Result
+from silvics.reports.lineup import lineup_text
 from silvics.reports.text import cell, counted, paragraphs, safe, table, warnings_text
 from silvics.store import Store
 
@@ -35,8 +36,11 @@ def render(outcome: Outcome) -> str:
     if scored := outcome.scoring:
         counts = f"{counted(scored['rows'], 'row')} by {scored['version']}"
         reasons.append(f"Scores of {counts} are in {_near(scored['output'])}")
+    if outcome.report:
+        reasons.append(f"The report is {_near(outcome.report)}")
     return paragraphs(
         table(header, [[row.get(name) for name in header] for row in rows]),
+        *(f"{result.version}:\n{lineup_text(result.card)}" for result in outcome.models if result.card),
         "\n".join(map(safe, reasons)),
         warnings_text(outcome.warnings),
         _next_commands(outcome),

@@ -1,0 +1,65 @@
+"""Combining models that are already trained, on rows that the caller gives."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from silvics.cluster import combining
+from silvics.cluster.compute import Compute
+from silvics.cluster.evaluation import Evaluation
+from silvics.cluster.predicting import Labelled
+from silvics.ensembles.combining.choosing import Pool
+from silvics.ensembles.data import Source
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.model import Model
+from silvics.flows import stages
+from silvics.flows.members import Halves, Member, files_of_all, halve, seen_by_all, task_of, unseen
+from silvics.flows.seen import Seen
+
+
+class Combined(NamedTuple):
+    model: Model
+    test: Source
+    evaluation: Evaluation
+    lineage: dict[str, Any]
+
+
+def combine(
+    pool: Pool, members: Sequence[Member], data: Source, test: Source | None, compute: Compute, key: str | None = None
+) -> Combined:
+    """Without `test`, the rows are halved: by `key`, or else by a member's own hold-out."""
+    for rows in (data, test or data):
+        Labelled([pool.average], key).check(rows)
+    rules = [rule for member in members if (rule := member.rule_for(data))]
+    rule = min(rules, key=lambda rule: rule.share, default=Seen())
+    if key is not None and (rule.by, rule.column) != ("key", key):
+        rule = Seen("key", key, 1.0)
+    kept = unseen(members, data, compute)
+    if test is None:
+        halves = halve(kept, rule, pool.target.name, task_of(pool.average), compute)
+    else:
+        _refuse_overlap(data, test)
+        halves = Halves(kept, unseen(members, test, compute), Seen())
+    key = rule.column if rule.by == "key" else None
+    model, evaluation = combining.combine(pool, halves.selection, halves.test, compute, key=key)
+
+    notes = []
+    left_out = data.rows - kept.rows + (0 if test is None else test.rows - halves.test.rows)
+    if left_out:
+        notes.append(f"Left out {left_out:,} rows that a member may have trained on.")
+    if unknown := [member.name for member in members if not member.files and not member.rule_for(data)]:
+        notes.append(
+            f"No record shows which rows trained {', '.join(unknown)}. These figures assume that none is here."
+        )
+    lineage = {
+        "members": {member.name: member.model.fingerprint for member in members},
+        "files": files_of_all([*(member.files for member in members), stages.files_of(data)]),
+        "selection_files": stages.files_of(data),
+        "holdout": seen_by_all([halves.seen, *(member.seen for member in members)]).as_json(),
+    }
+    return Combined(stages.measured(model, {}, *notes), halves.test, evaluation, lineage)
+
+
+def _refuse_overlap(data: Source, test: Source) -> None:
+    paths = [{file["path"] for file in stages.files_of(rows)} for rows in (data, test)]
+    if paths[0] & paths[1] or (data.rows == test.rows and data.fingerprint == test.fingerprint):
+        raise InputError("The test rows are also selection rows. Give other ones, or none, and the data is halved.")

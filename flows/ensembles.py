@@ -1,0 +1,94 @@
+"""A job's ensembles. Half of the held-out rows select their members, and the other half tests all the job's models."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from silvics.cluster import combining, training
+from silvics.cluster.evaluation import Evaluation
+from silvics.ensembles.combining.choosing import Pool, refitted
+from silvics.ensembles.data import Source
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.model import Model
+from silvics.flows import stages
+from silvics.flows.candidates import Candidate, Setting, key_of
+from silvics.flows.members import Member, files_of_all, halve, seen_by_all, unseen
+from silvics.flows.split import Split
+
+
+def candidates_of(split: Split, setting: Setting) -> list[Candidate]:
+    """The job's models, and then its ensembles."""
+    job = setting.job
+    if not job.ensembles:
+        return [Candidate(name, split, setting) for name in job.models]
+    assert job.data is not None
+    selection, test, seen = halve(
+        split.test, split.seen, job.data.target, job.data.task, setting.compute, split.folding.gap
+    )
+    split = replace(split, test=test)
+    models = {name: Candidate(name, split, setting) for name in job.models}
+    combined = replace(split, seen=seen) if split.refit is None else split
+    return [*models.values(), *(Ensemble(name, combined, setting, selection, models) for name in job.ensembles)]
+
+
+class Ensemble(Candidate):
+    """Of some of the job's `models`, of their searches' best trials, and of stored versions."""
+
+    def __init__(
+        self, name: str, split: Split, setting: Setting, selection: Source, models: Mapping[str, Candidate]
+    ) -> None:
+        self.name, self.setting, self.section = name, setting, setting.job.ensembles[name]
+        references = dict.fromkeys(self.section.members or models)
+        self.own = [models[reference] for reference in references if reference in models]
+        self.outside = [self._stored_member(reference) for reference in references if reference not in models]
+        unproven = [member for member in self.outside if member.model.card.data_fingerprint != split.train.fingerprint]
+        self.selection, test = (unseen(unproven, rows, setting.compute) for rows in (selection, split.test))
+        seen = seen_by_all([split.seen, *(member.seen for member in self.outside)])
+        self.split = replace(split, test=test, seen=seen)
+
+    def _stored_member(self, reference: str) -> Member:
+        store, data = self.setting.store, self.setting.job.data
+        version = store.resolve(reference, serving=True)
+        member = Member(str(version), store.load(version), store.lineage(version))
+        if data and (target := member.model.target.name) != data.target:
+            raise InputError(f"{version} predicts {target!r}, and this job {data.target!r}. Take it out of members.")
+        return member
+
+    @cached_property
+    def key(self) -> str:
+        rows = [source.fingerprint for source in (self.selection, self.split.test)]
+        members = [*(candidate.key for candidate in self.own), *(member.name for member in self.outside)]
+        return key_of(rows, members, self.section.model_dump())
+
+    def _members(self, final: bool) -> dict[str, Model]:
+        members, rows = {}, self.split.final if final else self.split.train
+        for candidate in self.own:
+            members[candidate.name] = candidate.final if final else candidate.tested
+            for name, params in self._trials(candidate).items():
+                recipe = replace(candidate.recipe, params=params)
+                members[name] = training.train(recipe, rows, compute=self.setting.compute, watcher=self._watcher)
+        return members | {member.name: member.model for member in self.outside}
+
+    def _trials(self, candidate: Candidate) -> dict[str, dict[str, Any]]:
+        """The settings of its search's best trials, but for the one that it is itself."""
+        if not self.section.trials or candidate.findings is None:
+            return {}
+        leading = enumerate(candidate.findings.leading(self.section.trials), 1)
+        return {
+            f"{candidate.name} top {place}": params for place, params in leading if params != candidate.recipe.params
+        }
+
+    @cached_property
+    def _trial(self) -> tuple[Model, Evaluation]:
+        pool, split = Pool(self._members(final=False), self.section.combining), self.split
+        self._watcher("combining", 0, 1)
+        return combining.combine(pool, self.selection, split.test, self.setting.compute, key=split.folding.key)
+
+    def _refitted(self, rows: Source) -> Model:
+        return refitted(self.tested, self._members(final=True))
+
+    def _lineage(self) -> dict[str, Any]:
+        files = files_of_all([stages.files_of(self.split.final), *(member.files for member in self.outside)])
+        names = [*(candidate.name for candidate in self.own), *(member.name for member in self.outside)]
+        return {"members": names, "files": files, "selection_files": stages.files_of(self.selection)}

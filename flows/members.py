@@ -1,0 +1,158 @@
+"""The members of an ensemble: which rows none of them trained on, and how those are halved to select and to test."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from silvics.cluster import holdouts
+from silvics.cluster.combining import drawn
+from silvics.cluster.compute import Compute
+from silvics.cluster.overlap import holds_training_rows
+from silvics.cluster.pieces import Span, by_origin
+from silvics.cluster.selection import joined
+from silvics.cluster.subset import Subset, base_of, subset
+from silvics.ensembles.data import Source
+from silvics.ensembles.encoding.values import Kind, numbers, usable_kind
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.exact import stream, uniforms
+from silvics.ensembles.model import Model
+from silvics.flows.seen import Seen
+from silvics.flows.stages import files_of
+
+_TIMES_SAMPLED = 10_000
+
+
+@dataclass(frozen=True)
+class Member:
+    """`lineage` is empty for a model that came from no store."""
+
+    name: str
+    model: Model
+    lineage: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def seen(self) -> Seen:
+        return Seen.of(self.lineage)
+
+    @property
+    def files(self) -> list[dict[str, Any]]:
+        return [*(self.lineage.get("files") or ()), *(self.lineage.get("selection_files") or ())]
+
+    def rule_for(self, rows: Source) -> Seen | None:
+        """Its key or time hold-out, if these rows can be sorted by it."""
+        seen, schema = self.seen, rows.schema
+        if seen.by not in ("key", "time") or seen.column not in schema.names:
+            return None
+        wanted = Kind.TIMESTAMP if seen.dates else Kind.NUMBER
+        return seen if seen.by == "key" or usable_kind(schema.field(seen.column).type) is wanted else None
+
+
+def unseen(members: Sequence[Member], rows: Source, compute: Compute) -> Source:
+    """The rows that no member trained on, as far as its lineage and its summary tell."""
+    if not members:
+        return rows
+    masks = [_unseen_by(member, rows, compute) for member in members]
+    for member, mask in zip(members, masks):
+        if not mask.true_count:
+            raise InputError(
+                f"{member.name} may have trained on all of these rows, and selecting on them would favour the member"
+                " that has memorised most. Give rows that no member trained on, or use a job, which holds some out."
+            )
+    kept = reduce(pc.and_, masks)
+    if not kept.true_count:
+        raise InputError("The members hold out different rows, and none in common. Give rows that are new to all.")
+    return subset(rows, kept)
+
+
+def _unseen_by(member: Member, rows: Source, compute: Compute) -> pa.BooleanArray:
+    if rule := member.rule_for(rows):
+        if rule.by == "key":
+            return holdouts.by_key(rows, rule.column, rule.share, rule.seed, compute)
+        return holdouts.by_time(rows, rule.column, rule.through, math.inf, compute)
+    seen, model, suspects = member.seen, member.model, []
+    if seen.by == "random":  # drawing again gives its test rows, if that leaves exactly the rows that it trained on
+        base = base_of(rows)
+        held = holdouts.at_random(base, model.target.name, task_of(model), seen.share, seen.seed, compute)
+        suspects.append(subset(base, pc.invert(held)))
+        if suspects[0].fingerprint == model.card.data_fingerprint:
+            return held.filter(rows.mask) if isinstance(rows, Subset) else held
+    mask = _in_other_files(rows, member.files)
+    suspects = [base_of(rows), *suspects] if mask.true_count == rows.rows else [subset(rows, mask)]
+    copied = any(holds_training_rows(model, suspect, compute) for suspect in suspects)
+    return pa.repeat(False, rows.rows) if copied else mask
+
+
+def task_of(model: Model) -> str:
+    return "regression" if model.target.classes is None else "classification"
+
+
+def _files(rows: Source) -> list[Span]:
+    return list(by_origin(Span(0, 0, rows.rows), rows))
+
+
+def _in_other_files(rows: Source, files: Sequence[dict[str, Any]]) -> pa.BooleanArray:
+    """A file is known by its path, even if it has been rewritten, or if it has been moved, by its size and mark."""
+    marks = {(file["size"], file["mark"]) for file in files}
+    known = {file["path"] for file in [*files, *(f for f in files_of(rows) if (f["size"], f["mark"]) in marks)]}
+    return joined([pa.repeat(rows.origin(span.start) not in known, span.rows) for span in _files(rows)])
+
+
+class Halves(NamedTuple):
+    """`seen` is the hold-out of a model that has also learnt from the selection rows."""
+
+    selection: Source
+    test: Source
+    seen: Seen
+
+
+def halve(rows: Source, rule: Seen, target: str, task: str | None, compute: Compute, gap: float = 0.0) -> Halves:
+    """Divide rows that were held out by this rule in the same way: by key, by time with a gap, or at random."""
+    seen, selection = Seen(), None
+    if rule.by == "key":
+        seen = replace(rule, share=rule.share / 2)
+        test = holdouts.by_key(rows, rule.column, seen.share, rule.seed, compute)
+    elif rule.by == "time":
+        middle = _middle(drawn(rows, target, _TIMES_SAMPLED, compute), rule.column)
+        seen = replace(rule, through=max(rule.through, middle - gap / 2))
+        selection = holdouts.by_time(rows, rule.column, -math.inf, middle - gap / 2, compute)
+        test = holdouts.by_time(rows, rule.column, middle + gap / 2, math.inf, compute)
+    elif rule.by == "data":  # by place within the file, so that a row keeps its side as files are added
+        places = (uniforms(stream(0, "halves"), np.arange(span.rows)) for span in _files(rows))
+        seen, test = rule, joined([pa.array(draws < 0.5) for draws in places])
+    else:
+        test = holdouts.at_random(rows, target, task, 0.5, rule.seed + 1, compute)
+    halves = Halves(subset(rows, pc.invert(test) if selection is None else selection), subset(rows, test), seen)
+    if not halves.selection.rows or not halves.test.rows:
+        by = f" by {rule.column!r}" if rule.column else ""
+        raise InputError(
+            f"The {rows.rows:,} held-out rows cannot be halved{by}, to select members on one half and test on the"
+            " other. Hold out more."
+        )
+    return halves
+
+
+def _middle(rows: Source, column: str) -> float:
+    """The median time, but never the last."""
+    times = np.concatenate([[], *(numbers(batch.column(column)) for batch in rows.batches([column]))])
+    times = np.sort(times[np.isfinite(times)])
+    return float(times[max(min((len(times) - 1) // 2, times.searchsorted(times[-1]) - 1), 0)]) if len(times) else 0.0
+
+
+def seen_by_all(holdouts: Sequence[Seen]) -> Seen:
+    """One hold-out that covers all of these, which promises nothing if they follow different rules."""
+    first = holdouts[0]
+    if any((seen.by, seen.column, seen.seed) != (first.by, first.column, first.seed) for seen in holdouts):
+        return Seen()
+    share, through = min(seen.share for seen in holdouts), max(seen.through for seen in holdouts)
+    return replace(first, share=share, through=through, latest=max(seen.latest for seen in holdouts))
+
+
+def files_of_all(groups: Sequence[list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Each file once, or none if some member's are unknown: a partial list would vouch for all others."""
+    return list({file["path"]: file for files in groups for file in files}.values()) if all(groups) else []
