@@ -1,25 +1,38 @@
 """An evaluation that shows itself."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 
 from silvics.cluster import evaluation
+from silvics.ensembles.encoding.target import Target
 from silvics.reports.text import counted, intervals_text, paragraphs
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation(evaluation.Evaluation):
-    """Prints as a table. `evaluation["auc"]` is short for `evaluation.metrics["auc"]`."""
+    """Prints as a table, with plots in a notebook. `evaluation["auc"]` is short for `evaluation.metrics["auc"]`."""
+
+    target: Target
 
     @staticmethod
-    def of(plain: evaluation.Evaluation) -> "Evaluation":
-        return Evaluation(**{field.name: getattr(plain, field.name) for field in fields(plain)})
+    def of(plain: evaluation.Evaluation, target: Target) -> "Evaluation":
+        return Evaluation(**{field.name: getattr(plain, field.name) for field in fields(plain)}, target=target)
 
     def __getitem__(self, metric: str) -> float:
         return self.metrics[metric]
 
     def __repr__(self) -> str:
+        return str(paragraphs(self._heading, intervals_text(self.metrics, self.intervals)))
+
+    def _repr_html_(self) -> str:
+        from silvics.reports import page
+
+        return page.evaluation(self, self._heading, self.target)
+
+    @property
+    def _heading(self) -> str:
         head = f"Measured on {counted(self.rows, 'row')}."
         if self.rows_left_out:
             head += f" Left out: {counted(self.rows_left_out, 'row')} with no target or no weight."
         if self.unseen_labels:
             head += f" Counted as mistakes: {counted(self.unseen_labels, 'row')} with a label not seen in training."
-        return str(paragraphs(head, intervals_text(self.metrics, self.intervals)))
+        return head

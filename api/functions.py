@@ -87,6 +87,7 @@ def score(
     output: str | os.PathLike[str],
     *,
     keep: Names = (),
+    explain: bool | Literal["shap", "path"] = False,
     overwrite: bool = False,
     store: Store | str | os.PathLike[str] | None = None,
     reading: Reading | None = None,
@@ -95,6 +96,7 @@ def score(
 ) -> "Scored":
     """Write a folder of Parquet with the `keep` columns, `prediction`, and `probability_<class>` for each class.
 
+    `explain` adds each column's contribution, as `shap_<column>` or `path_<column>`.
     `model` may be a reference such as `late@production`, which is looked up once in `store`.
     """
     from silvics.cluster import scoring
@@ -105,6 +107,7 @@ def score(
     public = model if isinstance(model, Model) else Model(plain_model(model))
     keep = _names(keep)
     source, compute = public.source(data, reading, client, keep), Compute(client, threads)
+    method = "shap" if explain is True else explain or None
     return scoring.score(
-        public.plain, source, os.fspath(output), compute, keep=keep, overwrite=overwrite, version=public.label
+        public.plain, source, output, compute, keep=keep, explain=method, overwrite=overwrite, version=public.label
     )

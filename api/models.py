@@ -13,24 +13,32 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model as PlainModel
 from silvics.ensembles.records import dumps, loads
 from silvics.ensembles.threads import cores
-from silvics.reports.text import Text, model_text
+from silvics.explaining import Explaining
+from silvics.views import Description
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     import pandas as pd
+    import xgboost
     from distributed import Client
 
+    from silvics.ensembles.interchange.columns import Columns
     from silvics.ensembles.staged import Stages
     from silvics.evaluations import Evaluation
+    from silvics.store import Store, Version
 
 _PLAINLY = Reading()
 
 
-class Model:
+class Model(Explaining):
     """A trained model. Data is a path, or a pandas, Arrow, Polars, NumPy, SciPy or Dask object.
 
     Columns are matched by name, and those of an unnamed array by position. `reading` holds the options for CSV.
     `label` says which stored version this is, if it came from a store.
     """
+
+    stored: "tuple[Store, Version] | None" = None  # where its lineage is
 
     def __init__(self, plain: PlainModel, label: str | None = None) -> None:
         self.plain, self.label = plain, label
@@ -117,14 +125,34 @@ class Model:
             raise InputError("This model predicts numbers, so it has no probabilities. Use `predict`.")
         return self._predictions(data, threads, reading)
 
+    @cached_property
+    def _columns(self) -> "Columns":
+        from silvics.ensembles.interchange.columns import Columns
+
+        return Columns(self.plain)
+
     def encode(self, data: Any, *, reading: Reading | None = None) -> "pd.DataFrame":
-        """The numbers that the predictor sees: a column a feature, with NaN for missing."""
+        """The numeric columns that an exported model takes, with bin codes where float32 cannot tell its bins apart."""
         import pandas as pd
 
-        encoder = self.plain.encoder
-        parts = [np.empty((len(encoder.features), 0)), *map(encoder.encode, self.batches(data, reading))]
+        names = self._columns.names
+        parts = [np.empty((len(names), 0)), *map(self._columns.encode, self.batches(data, reading))]
         index = data.index if isinstance(data, pd.DataFrame) else None
-        return pd.DataFrame(np.hstack(parts).T, index, [feature.name for feature in encoder.features], copy=False)
+        return pd.DataFrame(np.hstack(parts).T, index, names, copy=False)
+
+    def to_xgboost(self) -> "xgboost.Booster":
+        """The same model as XGBoost's, which takes the columns of `encode`."""
+        import xgboost
+
+        from silvics.ensembles.interchange import to_xgboost, ubjson
+
+        return xgboost.Booster(model_file=bytearray(ubjson.dumps(to_xgboost.document(self.plain))))
+
+    def export(self, path: "str | PathLike[str]", format: str | None = None, *, overwrite: bool = False) -> str:
+        """Write an `xgboost` file (.json or .ubj) or an `onnx` one (.onnx), and return the format."""
+        from silvics.interchange import export_model
+
+        return export_model(self.plain, path, format, overwrite)
 
     def evaluate(
         self, data: Any, *, key: str | None = None, client: "Client | None" = None, reading: Reading | None = None
@@ -134,7 +162,7 @@ class Model:
         from silvics.evaluations import Evaluation
 
         source = self.source(data, reading, client, [key])
-        return Evaluation.of(evaluate(self.plain, source, Compute(client), key=key))
+        return Evaluation.of(evaluate(self.plain, source, Compute(client), key=key), self.plain.target)
 
     def stages(
         self, data: Any, metric: str = "loss", *, client: "Client | None" = None, reading: Reading | None = None
@@ -144,8 +172,9 @@ class Model:
 
         return stages(self.plain, self.source(data, reading, client), Compute(client), metric)
 
-    def describe(self) -> Text:
-        return model_text(self.plain)
+    def describe(self) -> Description:
+        """Text at a prompt, and tables in a notebook."""
+        return Description.of(self.plain)
 
 
 def plain_model(model: Any) -> PlainModel:

@@ -174,11 +174,11 @@ def _second_pass(
     influences = [Influence(model.target, tally) for model, tally in zip(passes.labelled.models, tallies)]
     sums, count = passes.sum(partial(_detailed, influences, paired)), len(tallies)
     detailed = [
-        replace(evaluation, intervals=scatter.intervals(evaluation.metrics), plots=sample or _class_plots(tally))
+        replace(evaluation, intervals=scatter.intervals(evaluation.metrics), plots=sample or class_plots(tally))
         for evaluation, tally, sample, scatter in zip(evaluations, tallies, sums, sums[count:])
     ]
     return detailed, sums[2 * count :]
 
 
-def _class_plots(tally: Tally) -> ClassPlots:
+def class_plots(tally: Tally) -> ClassPlots:
     return ClassPlots(tuple(ClassCurves.of(*pair) for pair in tally.rankings.items()), tally.confusion)

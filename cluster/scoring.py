@@ -19,12 +19,14 @@ from silvics.cluster.sources.files import reaching
 from silvics.ensembles.data import Source
 from silvics.ensembles.drift import ColumnDrift, Survey
 from silvics.ensembles.errors import InputError, StoreError
+from silvics.ensembles.explain.contributions import Method
 from silvics.ensembles.model import Model
 from silvics.ensembles.records import digest, dumps, loads, record
 from silvics.ensembles.site import Piece, Watcher
 
 FORMAT = 1
 _FEWEST_ROWS, _MOST_ROWS, _PIECES = 2**15, 2**20, 16
+_FEWEST_EXPLAINED_ROWS = 2**11
 
 Overwrite = bool | Literal["stale"]
 """Whether to replace earlier scores: never, always, or unless they are these very scores."""
@@ -90,6 +92,7 @@ def score(
     compute: Compute,
     *,
     keep: Sequence[str] = (),
+    explain: Method | None = None,
     overwrite: Overwrite = False,
     version: str | None = None,
     watcher: Watcher | None = None,
@@ -99,7 +102,7 @@ def score(
 
     `version` names the model in the record. `approve` sees the record before any score is visible, and may raise.
     """
-    began, sheet = time.monotonic(), Sheet.of(model, source.schema, keep)
+    began, sheet = time.monotonic(), Sheet.of(model, source.schema, keep, explain)
     folder = Output.at(output, digest((FORMAT, sheet.key, version, source.fingerprint, source.rows))[:16])
     with reaching(folder.shown):
         folder.refuse_overlap(source)
@@ -110,7 +113,10 @@ def score(
         log.warning("%s already holds these scores, so nothing was written.", folder.shown)
         return replace(finished, output=folder.shown, resumed_rows=finished.rows)
 
-    pieces = portions(source, min(max(source.rows // _PIECES, _FEWEST_ROWS), _MOST_ROWS)) or [Piece(0, 0, source)]
+    if sheet.explainer:
+        sheet.explainer.warn_if_slow(source.rows)
+    fewest = _FEWEST_EXPLAINED_ROWS if explain else _FEWEST_ROWS
+    pieces = portions(source, min(max(source.rows // _PIECES, fewest), _MOST_ROWS)) or [Piece(0, 0, source)]
     job = _Job(sheet, Survey(model, source.rows), folder, threads_each(compute, pieces))
     receipts, resumed_rows = _write_missing(job, pieces, compute, watcher)
     scored = Scored(
@@ -199,7 +205,8 @@ def _write(job: _Job, piece: Piece) -> Receipt:
     with job.output.draft() as (draft, file):
         with job.sheet.writer(file) as write:
             for start, batch in positioned(piece, job.sheet.inputs):
-                write(job.sheet.table(batch, job.threads))
+                for table in job.sheet.tables(batch, job.threads):
+                    write(table)
                 counts += job.survey.counts(batch, start)
         receipt = Receipt(piece.start, piece.source.rows, draft, file.tell(), counts)
     job.output.sign(piece.start, dumps(receipt))

@@ -10,6 +10,7 @@ from silvics.ensembles.ranking import Ranking
 from silvics.ensembles.records import record
 
 _CURVE_POINTS, _CALIBRATION_BINS, _RESIDUALS = 200, 10, 2000
+_GRID_CELLS, _GRID_TAIL = 36, 0.005
 
 
 @record
@@ -72,3 +73,25 @@ class ResidualPlots:
 
     def __add__(self, other: "ResidualPlots") -> "ResidualPlots":
         return ResidualPlots(*(np.concatenate(pair) for pair in zip(astuple(self), astuple(other))))
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class ResidualGrid:
+    """Shares of the weight by prediction and by residual, between these edges. Unlike a sample, it holds no row.
+
+    The furthest half percent on each side is counted in the outermost cells.
+    """
+
+    predictions: np.ndarray
+    residuals: np.ndarray
+    shares: np.ndarray
+
+    @staticmethod
+    def of(rows: ResidualPlots) -> "ResidualGrid":
+        pair = np.clip([rows.predicted, rows.actual - rows.predicted], -1e300, 1e300)
+        low, high = np.quantile(pair, [_GRID_TAIL, 1 - _GRID_TAIL], axis=1, keepdims=True)
+        room = np.maximum(np.maximum(np.abs(low), np.abs(high)) * 1e-9, 1e-30)  # so that equal values have a range
+        edges = np.linspace(low - room, high + room, _GRID_CELLS + 1)[:, :, 0].T.copy()
+        shares = np.histogram2d(*np.clip(pair, low, high), list(edges), weights=rows.weights / rows.weights.sum())[0]
+        return ResidualGrid(*edges, shares)

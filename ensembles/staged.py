@@ -1,6 +1,6 @@
 """An ensemble member by member: the metric after each, and each one's own."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,7 @@ class StageTallies:
     @staticmethod
     def of(model: Model, batch: Batch, truth: Truth, metric: str) -> "StageTallies":
         ensemble = ensemble_of(model)
-        step, among = max(_CELLS // len(ensemble.trees), _FEWEST_ROWS), len(_members(ensemble))
+        step, among = max(_CELLS // len(ensemble.trees), _FEWEST_ROWS), len(members_of(ensemble))
 
         def tallied(start: int) -> "StageTallies":
             rows = np.arange(start, min(start + step, len(batch)))
@@ -76,30 +76,34 @@ def ensemble_of(model: Model) -> TreeEnsemble:
     return model.predictor
 
 
-def _members(ensemble: TreeEnsemble) -> list[np.ndarray]:
+def members_of(ensemble: TreeEnsemble) -> list[np.ndarray]:
     """The trees of each member. Those of one round add to rising outputs."""
     outputs = ensemble.trees.outputs
     return np.split(np.arange(len(outputs)), np.flatnonzero(np.diff(outputs) <= 0) + 1)
 
 
-def staged_predictions(model: Model, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each member in turn, the predictions of the ensemble up to it, and its own."""
+def staged_predictions(
+    model: Model, batch: Batch, counts: Collection[int] | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each member in turn, or those at these `counts`: the predictions of the ensemble up to it, and its own."""
     ensemble, offsets = ensemble_of(model), model.offsets(batch)
     trees, leaves = ensemble.trees, ensemble.leaves(model.encoder, batch)
     start = np.tile(ensemble.base, (len(batch), 1)) + (0 if offsets is None else offsets[:, None])
     if ensemble.says is not None and ensemble.link == "median":
         values = trees.values[leaves, 0]
-        yield from zip(start.T + running_medians(values, ensemble.says), start.T + values)
+        pairs = zip(start.T + running_medians(values, ensemble.says), start.T + values)
+        yield from (pair for count, pair in enumerate(pairs, 1) if counts is None or count in counts)
         return
     margins = start.copy()
-    for count, member in enumerate(_members(ensemble), 1):
+    for count, member in enumerate(members_of(ensemble), 1):
         own = start.copy()
         for tree in member:
             outputs = slice(trees.outputs[tree], trees.outputs[tree] + trees.values.shape[1])
             step = trees.values.take(leaves[tree], axis=0)
             margins[:, outputs] += step
             own[:, outputs] += step
-        yield linked(ensemble.link, margins, count), linked(ensemble.link, own)
+        if counts is None or count in counts:
+            yield linked(ensemble.link, margins, count), linked(ensemble.link, own)
 
 
 @kernel

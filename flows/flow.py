@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from prefect import flow, get_client, get_run_logger, runtime, task
@@ -21,6 +22,7 @@ from silvics.flows.job import Job, read_job
 from silvics.flows.locks import alone
 from silvics.flows.outcome import Outcome
 from silvics.flows.pipeline import Observer, run_job
+from silvics.flows.reporting import reported
 from silvics.flows.secrecy import scrubbed, scrubbed_error
 from silvics.flows.summary import render, rows_of
 from silvics.reports.progress import Progress
@@ -123,6 +125,9 @@ def _run(path: str, as_of: str | None, overrides: dict[str, Any]) -> Outcome:
             retry_delay_seconds=[seconds * 2**retry for retry in range(job.schedule.retries)] or None,
             retry_condition_fn=reporter.may_pass,
         )
+        if job.report.enabled:
+            reporter.progress("writing the report", 0, 1)
+            outcome = _task("report", partial(reported, job, run, outcome))
     get_run_logger().info("%s", scrubbed(render(outcome)))
     if outcome.models:
         rows = [row | {"reason": result.decision.reason} for row, result in zip(rows_of(outcome), outcome.models)]

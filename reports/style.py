@@ -17,7 +17,7 @@ from silvics.reports.text import safe
 INK, MUTED, RULE = "#1d2b24", "#66756d", "#e2e7e3"
 GREEN, AMBER, BLUE, RED = "#1f7a55", "#d98324", "#3572b0", "#c2453d"
 SERIES = (GREEN, AMBER, BLUE, RED, "#7d5ba6", "#2a9d9f", "#8a6d3b", "#c75b9b")
-SIZE = (4.6, 3.1)  # inches: at this width the type is legible on a phone
+SIZE = (4.2, 3.0)  # inches: at this width the type is legible on a phone
 
 _STYLE: Any = {
     "axes.axisbelow": True,
@@ -42,7 +42,7 @@ _STYLE: Any = {
     "xtick.color": MUTED,
     "ytick.color": MUTED,
 }
-_FONT = re.compile(r"font-family: 'DejaVu Sans'[^;\"]*")
+_FONT = re.compile(rb"font-family: 'DejaVu Sans'(, [-'\w ]+)*")
 _DRAWING = RLock()  # matplotlib's settings belong to the whole process
 
 
@@ -54,14 +54,20 @@ def plot(x_label: str = "", y_label: str = "", size: tuple[float, float] = SIZE)
         yield Figure(size, layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
 
 
+def rendered(axes: Axes, format: str) -> bytes:
+    """The plot as SVG, PNG or PDF."""
+    file, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure is not None
+    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"]) if format == "svg" else None
+    figure.savefig(file, format=format, dpi=160, metadata=unsigned)
+    if format != "svg":
+        return file.getvalue()
+    return _FONT.sub(b"font-family: Inter, system-ui, sans-serif", b"<svg" + file.getvalue().partition(b"<svg")[2])
+
+
 def svg(axes: Axes) -> str:
     """The plot as a document of its own, which can also stand inside a page."""
-    file, figure = io.StringIO(), axes.get_figure(root=True)
-    assert figure is not None
-    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(file, format="svg", transparent=True, metadata=unsigned)
-    text = file.getvalue()
-    return _FONT.sub("font-family: Inter, system-ui, sans-serif", text[text.index("<svg") :])
+    return rendered(axes, "svg").decode()
 
 
 def short(value: object, most: int = 24) -> str:

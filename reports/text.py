@@ -80,6 +80,14 @@ def listed(items: Sequence[Any]) -> str:
     return ", ".join(map(str, items[:_MOST_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def in_brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return listed([f"{key}={in_brief(item)}" for key, item in value.items() if item not in (None, [], {})])
+    if isinstance(value, list):
+        return f"[{', '.join(map(in_brief, value[:2]))}{f' and {len(value) - 2:,} more' * (len(value) > 2)}]"
+    return "" if value is None else str(value)
+
+
 def warnings_text(warnings: Iterable[str]) -> str:
     return "\n".join(f"Warning: {safe(warning)}" for warning in warnings)
 
@@ -117,10 +125,10 @@ def _trees_text(model: "Model") -> str:
     return "" if trees is None else f"{len(trees):,}, with {len(trees.values):,} leaves in all"
 
 
-def model_text(model: "Model") -> Text:
+def model_facts(model: "Model") -> dict[str, Any]:
     card, target = model.card, model.target
     classes = [] if target.classes is None else target.classes.to_pylist()
-    about = {
+    return {
         "learner": card.learner,
         "target": target.name,
         "classes": listed(classes),
@@ -133,5 +141,9 @@ def model_text(model: "Model") -> Text:
         "fingerprint": model.fingerprint,
         "settings": ", ".join(f"{name}={value}" for name, value in card.params.items() if value is not None),
     }
+
+
+def model_text(model: "Model") -> Text:
+    card, about = model.card, model_facts(model)
     data = summary_text(card.data) if card.data else f"Columns: {safe(listed(model.inputs))}"
     return paragraphs(facts(about), data, metrics_text(card.metrics), "\n".join(map(safe, card.notes)))

@@ -1,6 +1,5 @@
 """`models compare`."""
 
-import time
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,7 @@ from silvics.cli.versions import version_data
 from silvics.reports.text import cell, paragraphs, size_text, table
 
 if TYPE_CHECKING:
-    from silvics.ensembles.data import Source
-    from silvics.models import Model
-
-_TIMED_ROWS = 50_000
+    from silvics.reports.subjects import Subject
 
 
 def declare(verbs: Verbs) -> None:
@@ -25,29 +21,21 @@ def declare(verbs: Verbs) -> None:
     add_reading_flags(parser)
 
 
-def _rows_a_second(model: "Model", source: "Source") -> int:
-    """On one thread, without reading. The best of three leaves out what a first call compiles."""
-    batch, seconds = next(source.slice(0, min(source.rows, _TIMED_ROWS)).batches(model.plain.inputs)), []
-    for _ in range(3):
-        start = time.perf_counter()
-        model.plain.predict(batch)
-        seconds.append(time.perf_counter() - start)
-    return round(len(batch) / min(seconds))
-
-
-def _measured(models: "list[Model]", options: Namespace) -> list[dict[str, Any]]:
+def _measure(subjects: "list[Subject]", options: Namespace) -> list[dict[str, Any]]:
+    """Each one's figures on the given rows. The subjects are replaced by ones with a study of those rows."""
     from silvics.cluster import evaluation
 
     found: list[dict[str, Any]] = []
     with working(options) as (compute, _):
-        for model in models:
-            source = model.source(options.data, reading(options), compute.client, [options.key])
+        for place, subject in enumerate(subjects):
+            source = silvics.Model(subject.model).source(options.data, reading(options), compute.client, [options.key])
             if found:
-                paired = evaluation.compare(model.plain, models[0].plain, source, compute, key=options.key)
+                paired = evaluation.compare(subject.model, subjects[0].model, source, compute, key=options.key)
                 own, gains = paired.challenger, paired.gains
             else:
-                own, gains = evaluation.evaluate(model.plain, source, compute, key=options.key), {}
-            found.append({"measured": own.as_json(), "gains": gains, "rows_a_second": _rows_a_second(model, source)})
+                own, gains = evaluation.evaluate(subject.model, source, compute, key=options.key), {}
+            found.append({"measured": own.as_json(), "gains": gains})
+            subjects[place] = subject.measured(source, compute, own)
     return found
 
 
@@ -57,10 +45,11 @@ def _column(data: dict[str, Any]) -> dict[str, Any]:
         "training rows": data["rows"],
         "training time": f"{data['seconds']:.1f} s",
         "size": size_text(data["size_bytes"]),
+        "rows a second a thread": data["rows_a_second"],
     }
     if "measured" not in data:
         return column | {f"{split} {name}": v for split, found in data["metrics"].items() for name, v in found.items()}
-    column |= {"rows a second a thread": data["rows_a_second"], **data["measured"]["metrics"]}
+    column |= data["measured"]["metrics"]
     if gain := data["gains"].get("loss"):
         verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "no clear difference"
         column |= {"against the first": verdict, "fall in loss, 95%": f"{cell(gain.low)} to {cell(gain.high)}"}
@@ -68,15 +57,21 @@ def _column(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def compare(options: Namespace) -> Result:
-    """Set versions side by side: metrics, training time, size and, with --data, scoring speed."""
+    """Set versions side by side: metrics, training time, size, scoring speed and the importance of columns."""
+    from silvics.reports.subjects import Subject, importance_across
+
     store = silvics.Store(options.store)
     versions = [store.resolve(reference) for reference in options.models]
-    models = [store.load(version) for version in versions]
-    data = [version_data(v) | {"seconds": model.plain.card.seconds} for v, model in zip(versions, models)]
+    subjects = [Subject.stored(store, version) for version in versions]
+    data = [version_data(v) | {"seconds": subject.model.card.seconds} for v, subject in zip(versions, subjects)]
     if options.data:
-        data = [known | measured for known, measured in zip(data, _measured(models, options))]
+        data = [known | measured for known, measured in zip(data, _measure(subjects, options))]
+    for item, subject in zip(data, subjects):
+        item |= {"rows_a_second": subject.study and subject.study.rows_a_second, "importance": subject.importance}
     columns = [_column(item) for item in data]
     labels = dict.fromkeys(label for column in columns for label in column)
     text = table(["", *map(str, versions)], [[label, *(column.get(label) for column in columns)] for label in labels])
+    shares = [[name, *each] for name, each in importance_across(subjects).items()]
+    importance = table(["share of permutation importance", *map(str, versions)], shares)
     caveat = "" if options.data else "Each was measured on its own rows. Pass --data for a paired comparison."
-    return Result(data, paragraphs(text, caveat))
+    return Result(data, paragraphs(text, importance, caveat))

@@ -14,7 +14,7 @@ def declare(verbs: Verbs) -> None:
 
 
 def run(options: Namespace) -> Result:
-    """Run a job as a Prefect flow: read, train, evaluate, publish, gate and score."""
+    """Run a job as a Prefect flow: read, train, evaluate, publish, gate, score and report."""
     from silvics.flows import commands
     from silvics.flows.summary import render
     from silvics.reports.progress import progress

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 import silvics
+from silvics.cli.explaining import METHODS
 from silvics.cli.options import (
     DATA_HELP,
     MODEL_HELP,
@@ -27,6 +28,8 @@ def declare(verbs: Verbs) -> None:
     add = scoring.add_argument
     add("--output", metavar="DIR", required=True, help="A new folder or s3:// prefix for the scores.")
     add("--keep", metavar="COL", action="append", default=[], help="Copy a column beside the scores. Repeatable.")
+    add("--explain", action="store_true", help="Add each column's contribution to each row: its exact SHAP value.")
+    add("--explain-method", choices=METHODS, help="Explain by shap, or by path, which is far cheaper for deep forests.")
     add("--overwrite", action="store_true", help="Replace earlier scores, once the new ones are whole.")
     add = evaluating.add_argument
     add("--key", metavar="COL", help="In the intervals, treat rows that share it as one draw.")
@@ -46,6 +49,7 @@ def score(options: Namespace) -> Result:
             options.output,
             compute,
             keep=tuple(options.keep),
+            explain=options.explain_method or ("shap" if options.explain else None),
             overwrite=options.overwrite,
             version=model.label,
             watcher=watcher,
@@ -66,7 +70,7 @@ def evaluate(options: Namespace) -> Result:
     with working(options) as (compute, _):
         source = model.source(options.data, reading(options), compute.client, [options.key])
         stages = options.stages and evaluation.stages(model.plain, source, compute, options.stages)
-        found = Evaluation.of(evaluation.evaluate(model.plain, source, compute, key=options.key))
+        found = Evaluation.of(evaluation.evaluate(model.plain, source, compute, key=options.key), model.plain.target)
     data = {"name": version.name, "version": version.version, "fingerprint": version.fingerprint, **found.as_json()}
     text = f"{version}. {found}"
     if stages:

@@ -113,7 +113,11 @@ def train(options: Namespace) -> Result:
             watcher=watcher,
             on_summary=lambda summary: watcher.say(summary_text(summary) + "\n"),
         )
-    version, card = stages.publish(store, name, model, source), model.card
+        if valid is None:
+            study = stages.studied(model, source, "train", compute)
+        else:
+            study = stages.studied(model, valid, "valid", compute, training=source)
+    version, card = stages.publish(store, name, model, source, attachments=study), model.card
     published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)}, {card.seconds:.1f} s)."
     text = paragraphs(metrics_text(card.metrics), "\n".join(map(safe, card.notes)), published)
     warnings = card.data.warnings if card.data else ()

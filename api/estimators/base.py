@@ -1,6 +1,6 @@
 """What every estimator does: turn X and y into a recipe and a source, and predictions into labels."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -154,11 +154,16 @@ class Estimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the gain of all splits."""
-        trees, plain = self._trees, self.model_.plain
-        gains = dict.fromkeys(getattr(self, "feature_names_in_", matrix_names(self.n_features_in_)), 0.0)
-        for feature, gain in zip(plain.encoder.features, trees.gains):
-            gains[plain.encoder.columns[feature.column].name] += gain
-        return np.array(list(gains.values())) / (sum(gains.values()) or 1.0)
+        from silvics.ensembles.explain.importance import by_gain
+
+        check_is_fitted(self)
+        gains, names = by_gain(self.model_.plain), getattr(self, "feature_names_in_", matrix_names(self.n_features_in_))
+        return np.array([gains.get(name, 0.0) for name in names])
+
+    def explain(self, X: Any, *, offset: Any = None, method: Literal["shap", "path"] = "shap") -> Any:
+        """A frame of each column's contribution to each row. `model_` has the other ways of explaining."""
+        rows = self._rows(X, offset)
+        return self.model_.explain(rows, method=method, threads=self._threads())
 
 
 class Classifier(ClassifierMixin, Estimator):

@@ -1,0 +1,64 @@
+"""Reports in one call."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from silvics.cluster.compute import Compute
+from silvics.cluster.evaluation import evaluate
+from silvics.cluster.sources import Reading
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.records import dumps
+from silvics.models import Model, plain_model
+from silvics.reports.files import PAGES, format_of, write
+from silvics.reports.page import page
+from silvics.reports.subjects import Subject
+from silvics.stores import Store
+from silvics.views import Report
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def report(
+    models: Any,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    data: Any = None,
+    key: str | None = None,
+    store: Store | str | os.PathLike[str] | None = None,
+    reading: Reading | None = None,
+    client: "Client | None" = None,
+    threads: int | None = None,
+) -> Report:
+    """One self-contained HTML page on a model, or on several side by side, also written to any `output`.
+
+    A reference such as `late@production` brings what the store knows of that version. With labelled `data`, the models
+    are measured afresh, and intervals treat the rows of one `key` as one draw.
+    """
+    if output is not None:
+        format_of(output, PAGES)
+    several = isinstance(models, Iterable) and not isinstance(models, str)
+    subjects = [_subject(model, store) for model in (models if several else [models])]
+    if not subjects:
+        raise InputError("A report needs a model. Give one or more.")
+    if data is not None:
+        compute = Compute(client, threads)
+        for place, subject in enumerate(subjects):
+            source = Model(subject.model).source(data, reading, client, [key])
+            subjects[place] = subject.measured(source, compute, evaluate(subject.model, source, compute, key=key))
+    html = page(subjects)
+    if output is not None:
+        write(output, html.encode())
+    return Report(html)
+
+
+def _subject(model: Any, store: Store | str | os.PathLike[str] | None) -> Subject:
+    if isinstance(model, str):
+        store = store if isinstance(store, Store) else Store(store)
+        return Subject.stored(store, store.resolve(model))
+    if isinstance(model, Model) and model.stored:
+        return Subject.stored(*model.stored)
+    plain = plain_model(model)
+    label = getattr(model, "label", None) or f"{plain.card.learner} {plain.fingerprint[:8]}"
+    return Subject(label, plain, len(dumps(plain)))

@@ -1,0 +1,100 @@
+"""A split on an encoded feature, in the words and units of the user's column."""
+
+import calendar
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from silvics.ensembles.encoding.encoder import Column, Feature
+from silvics.ensembles.encoding.target import Target
+from silvics.ensembles.encoding.values import Kind
+
+_EPOCH = datetime(1970, 1, 1)
+_LAST_SECOND = 6e10  # beyond it a count of seconds has no date to be shown as
+_CYCLES = {"month": (1, calendar.month_abbr[1:]), "weekday": (0, calendar.day_abbr[:])}
+
+
+def label(value: Any) -> str:
+    """A category, a class or any other of the user's values."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return "missing" if value is None else number(value) if isinstance(value, float) else str(value) or '""'
+
+
+def classes_of(target: Target) -> list[str]:
+    return [] if target.classes is None else list(map(label, target.classes.to_pylist()))
+
+
+def number(value: float) -> str:
+    """With no more digits than its storage had."""
+    single = np.float32(value) if abs(value) < 1e38 else np.float32(0)
+    return f"{float(str(single)) if float(single) == value and value % 1 else value:.15g}"
+
+
+def in_units(kind: Kind, value: float) -> str:
+    if kind == Kind.NUMBER or abs(value) > _LAST_SECOND:
+        return number(value)
+    span = timedelta(seconds=value)
+    if kind == Kind.DURATION:
+        return str(span) if value >= 0 else f"-{-span}"
+    return label(_EPOCH + span) if kind == Kind.TIMESTAMP else str(span)
+
+
+def _among(name: str, members: Sequence[Any], count: int, negated: bool) -> str:
+    listed = ", ".join(map(label, members)) + (f" and {count - len(members):,} more" if count > len(members) else "")
+    return f"{name} is {'not ' * negated}{listed}" if count == 1 else f"{name} {'not ' * negated}in {{{listed}}}"
+
+
+def _by_members(name: str, vocabulary: pa.Array, left: np.ndarray, missing_left: bool, most: int) -> tuple[str, str]:
+    """The side with fewer categories lists them, and the other has the rest."""
+    lists_left = bool(2 * left.sum() <= len(left))
+    chosen = np.flatnonzero(left == lists_left)
+    if not len(chosen):
+        sides = f"{name} is missing or new", f"{name} is known"
+        return sides if missing_left else sides[::-1]
+    members = vocabulary.take(chosen[:most]).to_pylist()
+    return _among(name, members, len(chosen), not lists_left), _among(name, members, len(chosen), lists_left)
+
+
+def _by_order(feature: Feature, column: Column, threshold: float) -> tuple[str, str]:
+    if feature.role in _CYCLES:
+        first, names = _CYCLES[feature.role]
+        if 0 < (count := int(np.clip(np.floor(threshold) - first + 1, 0, len(names)))) < len(names):
+            left, right = (" to ".join(dict.fromkeys([some[0], some[-1]])) for some in (names[:count], names[count:]))
+            return f"{feature.role} of {column.name} is {left}", f"{feature.role} of {column.name} is {right}"
+    plain = feature.role == "value"
+    name = column.name if plain else f"{feature.role.replace('_', ' ')} of {column.name}"
+    bound = in_units(column.kind if plain else Kind.NUMBER, threshold)
+    return f"{name} <= {bound}", f"{name} > {bound}"
+
+
+def conditions(
+    feature: Feature, column: Column, test: float | np.ndarray, missing_left: bool, nullable: bool, most: int
+) -> tuple[str, str]:
+    """For the left and the right side. `test` is a threshold, or the bits of a set of categories.
+
+    A split on a category's target mean or count is shown as the categories that it parts, at `most` so many by name.
+    The way of missing values is shown if the column is `nullable`.
+    """
+    name, vocabulary = column.name, column.vocabulary
+    if vocabulary is not None:
+        if feature.table is None:
+            left = np.unpackbits(np.asarray(test), count=len(vocabulary), bitorder="little").view(bool)
+        else:
+            sides = np.where(np.isnan(feature.table), missing_left, feature.table <= test)
+            left, missing_left = sides[:-1], bool(sides[-1])
+        nullable &= bool(left.any() and not left.all())
+        first, second = _by_members(name, vocabulary, left, missing_left, most)
+    elif test >= np.finfo(np.float64).max and not missing_left:
+        return f"{name} is present", f"{name} is missing"
+    else:
+        first, second = _by_order(feature, column, float(test))
+    ending = " or missing" * nullable
+    return (first + ending, second) if missing_left else (first, second + ending)
