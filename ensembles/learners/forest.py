@@ -98,7 +98,9 @@ class _Planting:
         strata = classes if classes and table.summary.rows > CLASSIC_ROWS else 1
         self.directory = Directory(site.group, table.shards, len(self.layout), strata)
         self.rows = int(self.directory.counts.sum())
-        draws = int(settings.max_samples or 0)
+        if not self.rows:
+            raise InputError("Parameter 'class_weight' leaves no row with any weight. Give some class a weight.")
+        draws = min(int(settings.max_samples or 0), self.rows)  # a class of weight 0 does not train
         self.bagger = Bagger.of(self.directory.counts, draws, settings.bootstrap, seed, self.directory.heaviest)
         self.draws = int(self.bagger.shares.sum())
         self.pending = [tree for tree in range(settings.n_estimators) if f"tree {tree}" not in site.journal]

@@ -45,7 +45,7 @@ def mixed(rows=600, classes=3, seed=0):
 @given(
     seed=st.integers(0, 10_000),
     criterion=st.sampled_from(["gini", "entropy", "squared_error"]),
-    classes=st.sampled_from([2, 3, 11]),
+    classes=st.sampled_from([2, 3, 11, 70]),
     features=st.sampled_from([1, 3, 13, 45]),
     missing=st.booleans(),
     limit=st.sampled_from(
@@ -219,6 +219,7 @@ def test_draws_are_uniform(count, wanted, replace):
     [
         ("tree", {"criterion": "squared_error"}, "is for regression"),
         ("forest", {"max_samples": 601}, "only 600 rows"),
+        ("forest", {"class_weight": {0: 0, 1: 0, 2: 0}}, "class_weight"),
         ("extra-trees", {"oob_score": True}, "none is out of bag"),
     ],
 )
