@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from silvics.models import Model as Model
     from silvics.reporting import report as report
     from silvics.stores import Store as Store
+    from silvics.tuning import tune as tune
 
 _FAMILIES = ("AdaBoost", "Bagging", "DecisionTree", "ExtraTrees", "GradientBoosting", "RandomForest")
 _EXPORTS = {
@@ -29,6 +30,7 @@ _EXPORTS = {
     "silvics.models": ["Model"],
     "silvics.reporting": ["report"],
     "silvics.stores": ["Store"],
+    "silvics.tuning": ["tune"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

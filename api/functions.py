@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -28,6 +29,42 @@ def _names(names: Names | None) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in found):
         raise InputError("Columns are named by text. Those of an unnamed array are 'x0', 'x1' and so on.")
     return tuple(map(str, found))
+
+
+def recipe_of(
+    target: str,
+    model: str,
+    params: Mapping[str, Any] | None,
+    *,
+    task: Literal["classification", "regression"] | None = None,
+    features: Names | None = None,
+    drop: Names = (),
+    categorical: Names = (),
+    weight: str | None = None,
+    offset: str | None = None,
+    positive: str | int | float | bool | None = None,
+    derived: Mapping[str, str] | None = None,
+    key: str | None = None,
+    time: str | None = None,
+) -> Recipe:
+    if not isinstance(target, str):
+        raise InputError("`target` is the name of a column. To pass X and y apart, use one of the estimators.")
+    if task not in (None, "classification", "regression"):
+        raise InputError(f"There is no task {task!r}. Use 'classification' or 'regression'.")
+    return Recipe(
+        target,
+        model,
+        dict(params or {}),
+        task=task,
+        features=None if features is None else _names(features),
+        drop=_names(drop),
+        categorical=_names(categorical),
+        weight=weight,
+        offset=offset,
+        positive=positive.item() if isinstance(positive, np.generic) else positive,
+        derived=dict(derived or {}),
+        folding=Folding(key, time),
+    )
 
 
 def train(
@@ -58,25 +95,22 @@ def train(
     `derived` maps new columns to expressions. Early stopping and target statistics keep the rows of one `key`
     together, or follow `time`. `start_from` is a boosted model to add rounds to, and `reading` holds CSV's options.
     """
-    if not isinstance(target, str):
-        raise InputError("`target` is the name of a column. To pass X and y apart, use one of the estimators.")
-    if task not in (None, "classification", "regression"):
-        raise InputError(f"There is no task {task!r}. Use 'classification' or 'regression'.")
-    recipe = Recipe(
+    recipe = recipe_of(
         target,
         model,
-        dict(params or {}),
+        params,
         task=task,
-        features=None if features is None else _names(features),
-        drop=_names(drop),
-        categorical=_names(categorical),
+        features=features,
+        drop=drop,
+        categorical=categorical,
         weight=weight,
         offset=offset,
-        positive=positive.item() if isinstance(positive, np.generic) else positive,
-        derived=dict(derived or {}),
-        folding=Folding(key, time),
-        start_from=None if start_from is None else plain_model(start_from),
+        positive=positive,
+        derived=derived,
+        key=key,
+        time=time,
     )
+    recipe = replace(recipe, start_from=None if start_from is None else plain_model(start_from))
     source, stopping = open_training(recipe, data, valid, reading or Reading(), client)
     return Model(training.train(recipe, source, stopping, compute=Compute(client, threads)))
 

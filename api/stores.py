@@ -19,6 +19,8 @@ class Store(store.Store):
         """
         from silvics.models import plain_model
 
+        for kind, own in getattr(model, "belongings", {}).items():  # a search's trials, plots and hold-out
+            options[kind] = {**own, **(options.get(kind) or {})}
         return super().publish(name, plain_model(model), **options)
 
     def load(self, reference: str | Version) -> "Model":  # type: ignore[override]

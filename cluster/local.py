@@ -2,22 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from silvics.cluster.journal import Entry, Journal
 from silvics.cluster.pieces import Span
 from silvics.cluster.spaces import SpillingSpace
-from silvics.ensembles.site import Piece, Space, Watcher
-
-T = TypeVar("T")
-
-
-class Alone:
-    rank = 0
-    size = 1
-
-    def swap(self, parcels: Sequence[T]) -> list[T]:
-        return list(parcels)
+from silvics.ensembles.site import Alone, Piece, Space, Watcher
 
 
 class LocalSite:

@@ -32,6 +32,16 @@ class Group(Protocol):
         """
 
 
+class Alone:
+    """The group of a single participant."""
+
+    rank = 0
+    size = 1
+
+    def swap(self, parcels: Sequence[T]) -> list[T]:
+        return list(parcels)
+
+
 class Space(Protocol):
     """Room for the arrays of one piece, in memory or on local disk."""
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,8 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.site import Watcher
-from silvics.flows import stages
+from silvics.ensembles.tuning.findings import Findings
+from silvics.flows import stages, tuning
 from silvics.flows.dates import Run
 from silvics.flows.job import Job
 from silvics.flows.split import Split, unseen_by
@@ -69,7 +70,19 @@ class Candidate:
         return next((version for version in reversed(versions) if version.tags.get("key") == self.key), None)
 
     @cached_property
+    def findings(self) -> Findings | None:
+        """What its search found, if it has one."""
+        if self.learner.tune is None:
+            return None
+        return tuning.stored_findings(self.setting.store, self.stored) if self.stored else self._tuned.findings
+
+    @property
     def recipe(self) -> Recipe:
+        found = self.findings
+        return replace(self._recipe, params=found.params(found.picked)) if found else self._recipe
+
+    @cached_property
+    def _recipe(self) -> Recipe:
         data = self.setting.job.data
         assert data is not None
         return Recipe(
@@ -102,7 +115,22 @@ class Candidate:
         self.setting.watcher(f"{stage} ({self.name})", done, total)
 
     @cached_property
+    def _tuned(self) -> tuning.Tuned:
+        setting, search = self.setting, self.learner.tune
+        assert search is not None
+        return tuning.tune(
+            self._recipe,
+            search,
+            self.split,
+            compute=setting.compute,
+            watcher=self._watcher,
+            on_summary=setting.on_summary,
+        )
+
+    @cached_property
     def _trial(self) -> tuple[Model, Evaluation]:
+        if self.learner.tune and not self.stored:
+            return self._tuned.model, self._tuned.test
         compute, split, hear = self.setting.compute, self.split, self.setting.on_summary
         model = stages.train(self.recipe, split.train, compute=compute, watcher=self._watcher, on_summary=hear)
         test = evaluate(model, split.test, compute, key=split.folding.key)
@@ -164,6 +192,14 @@ class Candidate:
         self._watcher("explaining", 0, 1)
         known = {"evaluation": test, "training": self.split.train, "refitted": model}
         files = stages.studied(self.tested, self.split.test, "test", self.setting.compute, **known)
+        files |= tuning.attachments(self.findings) if self.findings else {}
         return stages.publish(
-            store, self.name, model, self.split.final, lineage=lineage, attachments=files, tags=tags, operation=operation
+            store,
+            self.name,
+            model,
+            self.split.final,
+            lineage=lineage,
+            attachments=files,
+            tags=tags,
+            operation=operation,
         )

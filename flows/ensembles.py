@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from silvics.cluster import combining, training
+from silvics.cluster import combining
 from silvics.cluster.evaluation import Evaluation
 from silvics.ensembles.combining.choosing import Pool, refitted
 from silvics.ensembles.data import Source
@@ -13,6 +13,7 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
 from silvics.flows import stages
 from silvics.flows.candidates import Candidate, Setting, key_of
+from silvics.flows.combining import train_trials
 from silvics.flows.members import Member, files_of_all, halve, seen_by_all, unseen
 from silvics.flows.split import Split
 
@@ -34,6 +35,10 @@ def candidates_of(split: Split, setting: Setting) -> list[Candidate]:
 
 class Ensemble(Candidate):
     """Of some of the job's `models`, of their searches' best trials, and of stored versions."""
+
+    findings = None
+
+    findings = None
 
     def __init__(
         self, name: str, split: Split, setting: Setting, selection: Source, models: Mapping[str, Candidate]
@@ -62,22 +67,14 @@ class Ensemble(Candidate):
         return key_of(rows, members, self.section.model_dump())
 
     def _members(self, final: bool) -> dict[str, Model]:
-        members, rows = {}, self.split.final if final else self.split.train
+        members, compute = {}, self.setting.compute
+        rows = self.split.final if final else self.split.train
         for candidate in self.own:
             members[candidate.name] = candidate.final if final else candidate.tested
-            for name, params in self._trials(candidate).items():
-                recipe = replace(candidate.recipe, params=params)
-                members[name] = training.train(recipe, rows, compute=self.setting.compute, watcher=self._watcher)
+            if self.section.trials and (findings := candidate.findings):
+                trials = train_trials(candidate.recipe, findings, self.section.trials, rows, compute, self._watcher)
+                members |= {f"{candidate.name} {name}": model for name, model in trials.items()}
         return members | {member.name: member.model for member in self.outside}
-
-    def _trials(self, candidate: Candidate) -> dict[str, dict[str, Any]]:
-        """The settings of its search's best trials, but for the one that it is itself."""
-        if not self.section.trials or candidate.findings is None:
-            return {}
-        leading = enumerate(candidate.findings.leading(self.section.trials), 1)
-        return {
-            f"{candidate.name} top {place}": params for place, params in leading if params != candidate.recipe.params
-        }
 
     @cached_property
     def _trial(self) -> tuple[Model, Evaluation]:

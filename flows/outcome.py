@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from silvics.ensembles.card import Card
+from silvics.ensembles.tuning.findings import Findings
 from silvics.reports.lineup import lineup_data
 from silvics.store import Version
 from silvics.store.documents import plain
@@ -24,15 +25,17 @@ class Decision:
 
 @dataclass(frozen=True)
 class Result:
-    """One of the job's models. An ensemble comes with its `card`."""
+    """One of the job's models. An ensemble comes with its `card`, and a tuned one with its `search`."""
 
     version: Version
     decision: Decision
     card: Card | None = None
+    search: Findings | None = None
 
     def as_json(self) -> dict[str, Any]:
         about = {name: getattr(self.version, name) for name in ("name", "version", "fingerprint", "learner", "rows")}
         about |= {"lineup": lineup_data(self.card)} if self.card else {}
+        about |= {"search": self.search.as_json()} if self.search else {}
         return about | plain(self.decision) | {"metrics": self.version.metrics} | self.version.tags["test"]
 
 

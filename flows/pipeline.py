@@ -95,7 +95,8 @@ def _train(data: Data, setting: Setting, observer: Observer) -> list[Result]:
         version = observer.stage(f"publish {candidate.name}", candidate.publish)
         deciding = partial(decide, candidate, version)
         decision = observer.stage(f"gate {candidate.name}", deciding) if job.gate else deciding()
-        results.append(Result(version, decision, candidate.final.card if candidate.name in job.ensembles else None))
+        card = candidate.final.card if candidate.name in job.ensembles else None
+        results.append(Result(version, decision, card, candidate.findings))
     return results
 
 

@@ -20,7 +20,10 @@ from silvics.ensembles import metrics
 from silvics.ensembles.combining.method import MOST_MEMBERS, Method
 from silvics.ensembles.encoding.expressions import columns_of
 from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.settings import Settings, settings_for
+from silvics.ensembles.tuning.agenda import Agenda
+from silvics.ensembles.tuning.search import Search, search_for
 from silvics.flows.dates import ANY_DATE, dated, span
 from silvics.flows.secrecy import without_login
 from silvics.reports.files import PAGES, format_of
@@ -90,6 +93,14 @@ def _cron(text: str) -> str:
     except ValueError:
         raise InputError(f"{text!r} is not a cron expression. For 02:00 each night, write '0 2 * * *'.") from None
     return text
+
+
+def search_of(given: Any) -> Search:
+    """A search's options, whose `timeout` may be a span such as '10min'."""
+    if not isinstance(given, dict):
+        raise InputError("It is no table. Write a section such as [models.NAME.tune], with trials = 50.")
+    timeout = given.get("timeout")
+    return search_for(given | {"timeout": span(timeout).total_seconds() if isinstance(timeout, str) else timeout})
 
 
 def _listed(value: Any) -> Any:
@@ -200,11 +211,12 @@ class Holdout(Section):
 
 
 class Learner(Section):
-    """One model to train. `start_from` is a stored boosted model to add rounds to."""
+    """One model to train. `start_from` is a stored boosted model to add rounds to, and `tune` a search."""
 
     kind: str = "boosting"
     params: dict[str, Any] = {}
     start_from: Stored | None = None
+    tune: Annotated[Search, BeforeValidator(search_of)] | None = None
 
     @classmethod
     def _advice(cls, key: str) -> str:
@@ -217,6 +229,10 @@ class Learner(Section):
     @model_validator(mode="after")
     def _known_params(self) -> Self:
         self.settings  # noqa: B018  # it checks them
+        if self.tune and self.start_from:
+            raise InputError("A search cannot go on from a model, which may know its validation rows. Remove one.")
+        if self.tune:
+            Agenda(Recipe("", self.kind, self.params), self.tune, rows=1)  # it checks the space
         return self
 
 
@@ -224,7 +240,7 @@ class Combined(Section):
     """An ensemble of the job's models, by default all, and of stored versions. A tuned one brings its best `trials`."""
 
     members: Annotated[list[Stored], BeforeValidator(_listed)] = []
-    trials: Annotated[int, Field(ge=1, le=MOST_MEMBERS)] | None = None
+    trials: Annotated[int, Field(ge=1, lt=MOST_MEMBERS)] | None = None
     method: str = "greedy"
     size: int | None = None
     neighbours: int | None = None

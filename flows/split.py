@@ -6,21 +6,25 @@ from datetime import datetime, time, timedelta
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from silvics.cluster import holdouts
+from silvics.cluster.combining import drawn
 from silvics.cluster.compute import Compute
 from silvics.cluster.selection import filtered, may_pass, require
 from silvics.cluster.sources import open_source
 from silvics.cluster.subset import subset
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding.values import Kind, usable_kind
+from silvics.ensembles.encoding.values import Kind, numbers, usable_kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Folding
 from silvics.flows.dates import Run, dated, span
 from silvics.flows.sections import Data, Holdout, Input
 from silvics.flows.seen import Seen
 from silvics.flows.stages import files_of
+
+_TIMES_SAMPLED = 10_000
 
 
 @dataclass(frozen=True)
@@ -66,27 +70,44 @@ def split_rows(data: Data, rule: Holdout, run: Run, compute: Compute) -> Split:
     require(rows, [rule.column] if rule.column else [], "The hold-out")
     if rule.by == "data":
         elsewhere = data.model_copy(update={"path": rule.path, "filter": rule.filter})
-        split = _separate(rows, read_rows(elsewhere, run, compute, typed_as=rows.schema, **uses))
+        split = separate(rows, read_rows(elsewhere, run, compute, typed_as=rows.schema, **uses))
     elif rule.by == "time":
         split = _by_time(rows, data.target, rule, run, compute)
     else:
-        split = _by_share(rows, data, rule, compute)
+        split = by_share(rows, data.target, data.task, Seen(rule.by, rule.column, rule.share, rule.seed), compute)
     for side, source in {"training": split.train, "test": split.test}.items():
         if not source.rows:
             raise InputError(f"The hold-out leaves no {side} rows out of {rows.rows:,}. Change [holdout], or add data.")
     return split
 
 
-def _by_share(rows: Source, data: Data, rule: Holdout, compute: Compute) -> Split:
+def by_share(rows: Source, target: str, task: str | None, rule: Seen, compute: Compute) -> Split:
     if rule.by == "key":
         held = holdouts.by_key(rows, rule.column, rule.share, rule.seed, compute)
     else:
-        held = holdouts.at_random(rows, data.target, data.task, rule.share, rule.seed, compute)
-    seen = Seen(rule.by, rule.column, rule.share, rule.seed)
-    return Split(subset(rows, pc.invert(held)), subset(rows, held), seen, Folding(key=rule.column or None))
+        held = holdouts.at_random(rows, target, task, rule.share, rule.seed, compute)
+    return Split(subset(rows, pc.invert(held)), subset(rows, held), rule, Folding(key=rule.column or None))
 
 
-def _separate(rows: Source, test: Source) -> Split:
+def by_latest(rows: Source, target: str, column: str, share: float, compute: Compute) -> Split:
+    """About this share of the rows test, and all are later than those that train."""
+    dates, latest = _holds_dates(rows, column), holdouts.latest(rows, column, target, compute)
+    through = time_at(rows, target, column, 1 - share, compute)
+    spans = ((-math.inf, through), (through, latest))
+    train, test = (subset(rows, holdouts.by_time(rows, column, *ends, compute)) for ends in spans)
+    return Split(train, test, Seen("time", column, 0, 0, through, latest, dates), Folding(time=column))
+
+
+def time_at(rows: Source, target: str, column: str, share: float, compute: Compute) -> float:
+    """The time by which this share of the labelled rows have come, but never the last."""
+    sample = drawn(rows, target, _TIMES_SAMPLED, compute)
+    times = np.concatenate([[], *(numbers(batch.column(column)) for batch in sample.batches([column]))])
+    if not len(times := np.sort(times[np.isfinite(times)])):
+        return 0.0
+    return float(times[max(min(int((len(times) - 1) * share), times.searchsorted(times[-1]) - 1), 0)])
+
+
+def separate(rows: Source, test: Source) -> Split:
     if shared := _paths(files_of(rows)) & _paths(files_of(test)):
         raise InputError(f"{min(shared)} is in both the data and the hold-out. Keep test rows in files of their own.")
     return Split(rows, test, Seen("data"), Folding())

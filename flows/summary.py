@@ -6,6 +6,7 @@ from typing import Any
 
 from silvics.flows.outcome import Outcome, Result
 from silvics.reports.lineup import lineup_text
+from silvics.reports.search import search_text
 from silvics.reports.text import cell, counted, paragraphs, safe, table, warnings_text
 from silvics.store import Store
 
@@ -40,6 +41,7 @@ def render(outcome: Outcome) -> str:
         reasons.append(f"The report is {_near(outcome.report)}")
     return paragraphs(
         table(header, [[row.get(name) for name in header] for row in rows]),
+        *(f"{result.version}: {search_text(result.search)}" for result in outcome.models if result.search),
         *(f"{result.version}:\n{lineup_text(result.card)}" for result in outcome.models if result.card),
         "\n".join(map(safe, reasons)),
         warnings_text(outcome.warnings),

@@ -10,12 +10,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from silvics.cli import combining, explaining, jobs, models, reporting, scoring, training
+from silvics.cli import combining, explaining, jobs, models, reporting, scoring, training, tuning
 from silvics.cli.options import Parser, ShowVersion
 from silvics.ensembles.errors import SilvicsError
 from silvics.reports.text import safe
 
-_GROUPS = (jobs, training, combining, scoring, explaining, reporting, models)
+_GROUPS = (jobs, training, tuning, combining, scoring, explaining, reporting, models)
 FAILED, INTERRUPTED = 1, 130
 
 
