@@ -66,7 +66,7 @@ class Scorer:
         step = max(1, _WALKED_LEAVES // len(margins))
         for first in range(0, len(self.outputs), step):
             outputs = self.outputs[first : first + step]
-            tiles.add_leaves(self._walk(block, first, len(outputs)), self.values, outputs, margins)
+            tiles.add_leaves(self._walk(block, first, len(outputs)), self.values, self._certain, outputs, margins)
 
     def _walk(self, block: _Block, first: int, trees: int) -> np.ndarray:
         leaves = np.empty((trees, block.rows.stop - block.rows.start), np.int32)
@@ -118,6 +118,14 @@ class Scorer:
         return self.values[~self.plan.exits, 0]
 
     @cached_property
+    def _certain(self) -> np.ndarray:
+        """For each wide leaf that is all one class, that class, and else -1. Most of a forest's are."""
+        values = self.values if self.values.shape[1] > 1 else self.values[:0]
+        classes = values.argmax(axis=1)
+        pure = (np.count_nonzero(values, axis=1) == 1) & (values[np.arange(len(values)), classes] == 1)
+        return np.where(pure, classes, -1).astype(np.int32)
+
+    @cached_property
     def _double_edges(self) -> np.ndarray:
         edges = aligned((len(self.plan.edges), 16 + 256), np.float64)
         edges[:, :16], edges[:, 16:] = self.plan.edges[:, 15::16], self.plan.edges
@@ -150,4 +158,5 @@ def _matrix(
         return matrix, positions[features]
     used = matrix[:, positions[features]]
     dtype = np.float32 if np.can_cast(used.dtype, np.float32) else np.float64
-    return (used if isinstance(used, np.ndarray) else used.toarray()).astype(dtype, copy=False), np.arange(len(features))
+    used = used if isinstance(used, np.ndarray) else used.toarray()
+    return used.astype(dtype, copy=False), np.arange(len(features))

@@ -105,13 +105,19 @@ def walk(plan: Plan, codes: np.ndarray, exits: np.ndarray, first: int, leaves: n
 
 
 @kernel
-def add_leaves(leaves: np.ndarray, values: np.ndarray, outputs: np.ndarray, margins: np.ndarray) -> None:
-    """Add the values of (trees, rows) leaves to (rows, outputs) margins."""
+def add_leaves(
+    leaves: np.ndarray, values: np.ndarray, certain: np.ndarray, outputs: np.ndarray, margins: np.ndarray
+) -> None:
+    """Add the values of (trees, rows) leaves to (rows, outputs) margins. See `Scorer._certain` for wide leaves."""
     width = uint64(values.shape[1])
     for tree in range(len(leaves)):
         output = uint64(outputs[tree])
         for row in range(uint64(len(margins))):
             leaf = uint64(leaves[tree, row])
-            margins[row, output] += values[leaf, 0]
-            for k in range(uint64(1), width):
-                margins[row, k] += values[leaf, k]
+            if width == 1:
+                margins[row, output] += values[leaf, 0]
+            elif certain[leaf] >= 0:
+                margins[row, uint64(certain[leaf])] += 1.0
+            else:
+                for k in range(width):
+                    margins[row, k] += values[leaf, k]

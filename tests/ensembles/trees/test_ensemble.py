@@ -40,6 +40,7 @@ def random_trees(rng, encoder, splits, cuts, outputs=1, width=1, set_bytes=2):
     features = np.array(features, np.int32)
     by_set = np.array([encoder.features[f].categorical for f in features if f != LEAF], bool)
     leaves = len(features) - len(by_set)
+    certain = np.eye(width)[rng.integers(width, size=leaves)] * rng.choice([1, 2], (leaves, 1))
     return Trees(
         sizes=2 * np.array(splits, np.int32) + 1,
         outputs=rng.integers(outputs - width + 1, size=len(splits)).astype(np.int32),
@@ -47,7 +48,7 @@ def random_trees(rng, encoder, splits, cuts, outputs=1, width=1, set_bytes=2):
         thresholds=np.where(by_set, np.nan, rng.choice(cuts, len(by_set))),
         missing_left=rng.random(len(by_set)) < 0.5,
         category_sets=rng.choice([0, 255, *rng.integers(256, size=6)], (by_set.sum(), set_bytes)).astype(np.uint8),
-        values=rng.normal(size=(leaves, width)),
+        values=np.where(rng.random((leaves, 1)) < 0.5, certain, rng.normal(size=(leaves, width))),
         covers=rng.random(leaves),
         gains=np.zeros(len(encoder.features)),
     )
