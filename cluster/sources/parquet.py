@@ -2,10 +2,11 @@
 
 import threading
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from silvics.ensembles.threads import cores, spread
 _REMOTE_THREADS = 32
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**21  # for each column
 _PREFETCH_BYTES = 2**26  # a remote row group up to this size is fetched in a few large requests
+_MOST_BATCH_ROWS, _MODEST_ROWS, _MODEST_CELLS = 2**15, 2**18, 2**23
 _PARKED_SECONDS = 5.0
 
 # Spark wraps an INT96 moment's day and nanoseconds below zero, and Arrow reads both as unsigned.
@@ -75,7 +77,7 @@ def _unlawful_maps(file: File) -> str:
 def _opened(file: File, dictionaries: Sequence[str] = (), **options: Any) -> tuple[Any, ParquetReader]:
     """INT96 is read as microseconds, since nanoseconds cannot hold dates such as 9999-12-31."""
     handle = pa.OSFile(file.path) if file.is_local else file.filesystem.open(file.path, "rb", cache_type="none")
-    reader = ParquetReader()
+    reader = ParquetReader(pa.system_memory_pool())  # which NumPy shares, so that either reuses what the other frees
     try:
         reader.open(
             handle,
@@ -168,7 +170,9 @@ class ParquetRows(Rows):
         try:
             for group, (first, end) in enumerate(pairwise(self.bounds), self.first_group):
                 if not first < cursor.position < end:
-                    cursor.enter(group, first)
+                    cursor.enter(
+                        group, first, by_column=end <= self.stop and self._is_modest(end - first, len(columns))
+                    )
                 while cursor.position < min(end, self.stop):
                     with _decoding(self.file):
                         batch = cursor.advance(self.start if cursor.position < self.start else self.stop)
@@ -183,6 +187,11 @@ class ParquetRows(Rows):
             _park(cursor)
         else:
             cursor.close()
+
+    def _is_modest(self, rows: int, columns: int) -> bool:
+        """Whether a row group of several batches takes less memory decoded than its columns' readers would together."""
+        is_small = rows * columns <= _MODEST_CELLS and self.group_bytes <= _PREFETCH_BYTES
+        return is_small and self.file.is_local and 2 * _MOST_BATCH_ROWS < rows <= _MODEST_ROWS
 
 
 def _unwrapped(batch: pa.RecordBatch, int96: tuple[str, ...]) -> pa.RecordBatch:
@@ -208,11 +217,23 @@ class _Cursor:
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._ahead: pa.RecordBatch | None = None
 
-    def enter(self, group: int, position: int) -> None:
-        self._batches = self._reader.iter_batches(
-            batch_rows(len(self._leaves)), [group], self._leaves, use_threads=False
-        )
+    def enter(self, group: int, position: int, *, by_column: bool) -> None:
+        self._batches = self._by_column(group) if by_column else self._decoded(group, self._leaves)
         self.position, self._ahead = position, None
+
+    def _decoded(self, group: int, leaves: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        rows = min(batch_rows(len(self._leaves)), _MOST_BATCH_ROWS)
+        return self._reader.iter_batches(rows, [group], leaves, use_threads=False)
+
+    def _by_column(self, group: int) -> Iterator[pa.RecordBatch]:
+        """All of one column and then the next, so that only one column's pages and dictionary are held at a time."""
+        paths = self._reader.column_paths
+        leaves = groupby(self._leaves, lambda leaf: paths[leaf][0])
+        columns = [deque(self._decoded(group, list(of_one))) for _, of_one in leaves]
+        while all(columns):
+            parts = [column.popleft() for column in columns]
+            fields = [field for part in parts for field in part.schema]
+            yield pa.record_batch([array for part in parts for array in part.columns], schema=pa.schema(fields))
 
     def advance(self, limit: int) -> pa.RecordBatch:
         """The row group's next rows, which end at or before `limit`."""

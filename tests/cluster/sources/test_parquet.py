@@ -267,3 +267,11 @@ def test_spark_timestamps_beyond_the_range_of_nanoseconds():
     (batch,) = open_source(FORMAT_TESTS / "int96_from_spark.parquet").batches(["a"])
     np.testing.assert_array_equal(values.calendar(batch.column("a"), "year"), [2024, 2024, 9999, 2024, np.nan, 290000])
     assert batch.column("a").cast(pa.int64())[5].as_py() == 9_089_380_393_200_000_000
+
+
+@pytest.mark.parametrize("start", [0, 40_000])
+def test_a_row_group_read_column_by_column_has_the_same_rows(tmp_path, start):
+    numbers = list(range(70_000))
+    columns = {"n": numbers, "pair": [{"a": n, "b": -n} for n in numbers], "text": [f"t{n % 7}" for n in numbers]}
+    source = open_source(write_parquet(tmp_path / "one.parquet", columns), verbatim=["pair"]).slice(start, 70_000)
+    assert read_all(source) == {name: cells[start:] for name, cells in columns.items()}
