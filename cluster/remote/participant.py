@@ -83,7 +83,7 @@ def _link_up(session: Session, attempt: Attempt, rank: int) -> dict[int, socket.
 class _WorkerSite:
     def __init__(self, session: Session, attempt: Attempt, mesh: Mesh) -> None:
         self.group, self.memory, self.journal = mesh, attempt.memory, attempt.journal
-        self.threads = attempt.peers[mesh.rank].threads
+        self.address, self.threads = attempt.peers[mesh.rank].address, attempt.peers[mesh.rank].threads
         self.pieces = [holding.piece for holding in session.pieces.values()]
         self._session, self._number = session, attempt.number
         self._stage, self._announced = "", 0.0

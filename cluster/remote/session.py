@@ -20,11 +20,11 @@ from distributed.comm import Comm
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
+from silvics.cluster.heap import warm_heap
 from silvics.cluster.memory import Room
 from silvics.cluster.pieces import Span
 from silvics.cluster.remote.deadlines import BEAT_SECONDS
 from silvics.cluster.remote.failures import Abandoned, portable
-from silvics.cluster.remote.heap import warm_heap
 from silvics.cluster.remote.links import accept
 from silvics.cluster.remote.stream import CHUNK_BYTES, Inbox, Outbox, pack
 from silvics.cluster.version import version

@@ -1,4 +1,4 @@
-"""The C allocator of a worker, while it works for us and afterwards."""
+"""What the allocators of this process do with freed memory."""
 
 import ctypes
 import os
@@ -33,9 +33,14 @@ def warm_heap() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _set_thresholds(None, 2**17)
-        pa.default_memory_pool().release_unused()
-        if _GLIBC:
-            _LIBC.malloc_trim(0)
+        release_unused()
+
+
+def release_unused() -> None:
+    """Hand back what Arrow's allocator and the C library's have kept of freed memory."""
+    pa.default_memory_pool().release_unused()
+    if _GLIBC:
+        _LIBC.malloc_trim(0)
 
 
 def _set_thresholds(trim: int | None, mmap: int) -> None:
