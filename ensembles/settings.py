@@ -27,6 +27,7 @@ _FROM_XGBOOST = {
     "eta": "learning_rate",
     "eval_metric": "scoring",
     "gamma": "min_gain",
+    "gpu_id": "device",
     "grow_policy": "max_leaf_nodes",
     "lambda": "l2_regularization",
     "max_bin": "max_bins",
@@ -34,6 +35,7 @@ _FROM_XGBOOST = {
     "min_child_weight": "min_hessian_leaf",
     "min_split_loss": "min_gain",
     "monotone_constraints": "monotonic_cst",
+    "nrounds": "n_estimators",
     "num_boost_round": "n_estimators",
     "num_round": "n_estimators",
     "objective": "loss",
@@ -43,6 +45,7 @@ _FROM_XGBOOST = {
     "sampling_method": "sampling",
     "scale_pos_weight": "class_weight",
     "seed": "random_state",
+    "subsample": "max_samples",
     "tweedie_variance_power": "tweedie_power",
 }
 
@@ -175,6 +178,14 @@ class Boosting(TreeSettings):
     refit: bool | None = _field(
         None, "After stopping, train again with the held-back rows. None does if they are over 10% or the latest."
     )
+    engine: Literal["native", "xgboost"] | None = _field(
+        None, "What grows the trees. None is `native`, unless `device` is `cuda`. Only `native` is exact."
+    )
+    device: Literal["cpu", "cuda"] = _field("cpu", "With `cuda`, XGBoost trains on NVIDIA GPUs.")
+
+    @property
+    def by_xgboost(self) -> bool:
+        return self.engine == "xgboost" or self.device == "cuda"
 
 
 class Linear(Settings):
@@ -203,6 +214,8 @@ def settings_for(kind: str, params: Mapping[str, Any] | None = None) -> Settings
     for name in plain.keys() - known.keys():
         if _FROM_XGBOOST.get(name) in known:
             raise InputError(f"{name!r} is XGBoost's name for a parameter. Use {_FROM_XGBOOST[name]!r}.")
+        if name == "nthread":
+            raise InputError("'nthread' is XGBoost's name for a parameter. Use --threads, or an estimator's 'n_jobs'.")
         hint = suggestion(name, known) or f" It has {', '.join(known)}."
         raise InputError(f"Model kind {kind!r} has no parameter {name!r}.{hint}")
     try:

@@ -17,7 +17,7 @@ from silvics.ensembles.threads import cores
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.trees import Trees
 from silvics.estimators import inputs
-from silvics.estimators.parameters import EXTRAS, constructor, declared, documentation
+from silvics.estimators.parameters import EXTRAS, advice, constructor, declared, documentation
 from silvics.models import Model
 
 if TYPE_CHECKING:
@@ -46,6 +46,11 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        for name in params.keys() - self.get_params(deep=False).keys():
+            raise InputError(f"{type(self).__name__} has no parameter {name!r}. {advice(self._kind, name)}")
+        return super().set_params(**params)
 
     def _threads(self) -> int | None:
         if self.n_jobs is not None and (not isinstance(self.n_jobs, int | np.integer) or self.n_jobs == 0):

@@ -30,7 +30,7 @@ def declared(kind: str, *, classifies: bool) -> dict[str, Declared]:
     return {name: parameter for name, parameter in sorted((settings | EXTRAS).items()) if name not in unused}
 
 
-def _advice(kind: str, name: str) -> str:
+def advice(kind: str, name: str) -> str:
     """The settings know the nearest name, and XGBoost's names."""
     try:
         settings_for(kind, {name: getattr(LEARNERS[kind].model_fields.get(name), "default", None)})
@@ -44,7 +44,7 @@ def constructor(kind: str, parameters: dict[str, Declared]) -> Callable[..., Non
 
     def __init__(self: Any, **given: Any) -> None:
         for name in given.keys() - parameters.keys():
-            raise TypeError(f"{type(self).__name__} has no parameter {name!r}. {_advice(kind, name)}")
+            raise TypeError(f"{type(self).__name__} has no parameter {name!r}. {advice(kind, name)}")
         vars(self).update({name: parameter.default for name, parameter in parameters.items()} | given)
 
     keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=p.default) for name, p in parameters.items()]

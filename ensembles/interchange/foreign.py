@@ -79,14 +79,22 @@ class ForeignTrees:
         return replace(self, children=children, missing_left=self.missing_left ^ nodes)
 
     def native(
-        self, thresholds: np.ndarray, goes_left: Mapping[int, np.ndarray], outputs: np.ndarray, features: int
+        self,
+        thresholds: np.ndarray,
+        goes_left: Mapping[int, np.ndarray],
+        outputs: np.ndarray,
+        features: int,
+        widest: int,
     ) -> Trees:
-        """`thresholds` has ours for each node. `goes_left` has a bool a category for each split that is on a set."""
+        """`thresholds` has ours for each node. `goes_left` has a bool a category for each split that is on a set.
+
+        `widest` is the most categories of any categorical feature.
+        """
         order, thresholds = self._breadth_first(), thresholds.copy()
         thresholds[list(goes_left)] = np.nan
         splits, leaves = order[self.features[order] != LEAF], order[self.features[order] == LEAF]
         by_set = splits[np.isnan(thresholds[splits])].tolist()
-        sets = np.zeros((len(by_set), max(map(len, goes_left.values()), default=0)), bool)
+        sets = np.zeros((len(by_set), widest), bool)
         for row, node in zip(sets, by_set):
             row[: len(goes_left[node])] = goes_left[node]
         return Trees(

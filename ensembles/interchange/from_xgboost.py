@@ -188,7 +188,8 @@ def _encoded(
         if cells > _MOST_SET_CELLS:
             raise _refuse(f"it splits too often, for a column of {len(places):,} categories, on {name!r}")
         used[node], thresholds[node] = sets[key], 0.5
-    trees = replace(foreign, features=used).native(thresholds, goes_left, outputs, len(features))
+    widest = max((len(columns[index].vocabulary or ()) for index in plain), default=0)
+    trees = replace(foreign, features=used).native(thresholds, goes_left, outputs, len(features), widest)
     return Encoder(columns, tuple(features), order=tuple(names)), trees
 
 

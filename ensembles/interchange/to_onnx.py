@@ -152,4 +152,5 @@ def _linear_margins(graph: _Graph, model: linear.LinearModel, encoder: Encoder) 
     rows = graph("Cast", graph("Where", missing, places[1:] - 1.0, rows), to=TensorProto.INT64)
     factors = graph("Unsqueeze", graph("Where", graph("Or", missing, categorical), 1.0, values), [2])
     terms = graph("Mul", graph("Gather", model.coefficients, rows), factors)
-    return graph("Add", graph("ReduceSum", terms, [1], keepdims=0), model.intercepts)
+    terms = graph("Add", terms, np.pad(model.intercepts[None], [(0, len(categorical) - 1), (0, 0)]))
+    return graph("Gather", graph("CumSum", terms, 1), -1, axis=1)  # in our order, since large terms may cancel

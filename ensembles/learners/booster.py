@@ -36,7 +36,7 @@ class Booster:
         self.rows, self.outputs, self.states = table.rows, outputs, states_of(table, outputs)
         self.lowest_fold = GAP + 1 if holds_back else HELD_BACK
         self.earlier_rounds = len(table.continued.trees) // outputs if table.continued else 0
-        self.monotone, self.usable = _constraints(settings, table)
+        self.monotone, self.usable = constraints(settings, table)
         self.per_tree = features_tried(settings.max_features_per_tree, int(self.usable.sum()))
         assert settings.learning_rate and settings.max_features and settings.subsample
         self.rate, self.share = settings.learning_rate, settings.subsample
@@ -173,7 +173,7 @@ def _add_steps(margins: np.ndarray, steps: np.ndarray, start: int, stop: int) ->
             margins[output, row] += steps[output, row]
 
 
-def _constraints(settings: Boosting, table: Table) -> tuple[np.ndarray, np.ndarray]:
+def constraints(settings: Boosting, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's direction, and whether trees may use it.
 
     A constrained date's calendar parts would undo the constraint. A continued model's target means may hold these

@@ -1,6 +1,6 @@
 """Gradient boosting: find where to start and when to stop, and run the rounds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ from silvics.ensembles.site import Group, Site, all_max
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.synced.finished import finished
+from silvics.ensembles.trees.trees import Trees
 
 STOPPING, BOOSTING = "stopping", "boosting"
 
@@ -34,7 +35,7 @@ def bytes_per_row(settings: Boosting, features: int) -> int:
     return rounds.bytes_per_row(features)
 
 
-def train(site: Site, table: Table, settings: Boosting) -> None:
+def train(site: Site, table: Table, settings: Boosting, engine: Callable[..., Any] = Booster) -> None:
     """With early stopping and a refit there are two runs, and the first only counts the rounds."""
     start = site.journal["start"] if "start" in site.journal else starting_point(site.group, table, settings)
     if site.group.rank == 0 and "start" not in site.journal:
@@ -43,24 +44,32 @@ def train(site: Site, table: Table, settings: Boosting) -> None:
     assert settings.n_estimators is not None
     count = site.journal.get("stopped", settings.n_estimators)
     if settings.early_stopping and "stopped" not in site.journal:
-        count = run(site, table, settings, start, STOPPING, count)
+        count = run(site, table, settings, start, STOPPING, count, engine)
         if site.group.rank == 0:
             site.record("stopped", count)
     if settings.early_stopping and _refits(settings, table.has_valid):
         count = min(settings.n_estimators, round(count * (1 + table.encoding.folds.held_back)))
     if not settings.early_stopping or _refits(settings, table.has_valid):
-        run(site, table, settings, start, BOOSTING, count)
+        run(site, table, settings, start, BOOSTING, count, engine)
 
 
 def _refits(settings: Boosting, has_valid: bool) -> bool:
     return bool(settings.refit) and not has_valid
 
 
-def run(site: Site, table: Table, settings: Boosting, start: Mapping[str, Any], stage: str, most: int) -> int:
+def run(
+    site: Site,
+    table: Table,
+    settings: Boosting,
+    start: Mapping[str, Any],
+    stage: str,
+    most: int,
+    engine: Callable[..., Any] = Booster,
+) -> int:
     """Boost for at most so many rounds, going on from those recorded. Returns how many are worth keeping."""
     base, stops = start["base"], stage == STOPPING
     with Crew(site.threads) as crew:
-        booster = Booster(site, table, crew, settings, len(base), start["heaviest"], stops and not table.has_valid)
+        booster = engine(site, table, crew, settings, len(base), start["heaviest"], stops and not table.has_valid)
         history, judge = resumed(site, booster.states, stage, partial(_reset, base)), None
         if stops:
             target = replace(table.encoding.target, loss_parameter=start["loss_parameter"])
@@ -138,11 +147,13 @@ def _residuals(states: Sequence[State], centre: float | None) -> Iterator[Values
         yield Values(residuals.astype(np.float32), shard.folds != UNUSED, shard.weights)
 
 
-def assemble(journal: Mapping[str, Any], encoding: Encoding, settings: Boosting) -> Learnt:
+def assemble(
+    journal: Mapping[str, Any], encoding: Encoding, settings: Boosting, finish: Callable[..., Trees] = finished
+) -> Learnt:
     start, searched = journal["start"], recorded(journal, STOPPING)
     kept = recorded(journal, BOOSTING) or searched[: journal["stopped"]]
     grown, outputs = [tree for done in kept for tree in done.trees], len(start["base"])
-    trees = finished(grown, np.arange(len(grown)) % outputs, encoding.layout)
+    trees = finish(grown, np.arange(len(grown)) % outputs, encoding.layout)
     predictor = TreeEnsemble(trees, start["base"], loss_of(encoding.target)[0].link)
     learnt = Learnt(predictor, start["params"] | {"n_estimators": len(kept)}, loss_parameter=start["loss_parameter"])
     if not searched:

@@ -58,7 +58,9 @@ class LinearModel:
         table, margins = encoder.ragged(batch), np.tile(self.intercepts, (len(batch), 1))
         rows = np.empty(0, np.int64) if table.rows is None else table.rows.astype(np.int64)
         categorical = np.array([feature.categorical for feature in encoder.features])
-        _add(table.starts, table.values, rows, categorical, first_rows(encoder), self.ranges, self.coefficients, margins)
+        _add(
+            table.starts, table.values, rows, categorical, first_rows(encoder), self.ranges, self.coefficients, margins
+        )
         return linked(self.link, margins)
 
 

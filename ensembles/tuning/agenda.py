@@ -41,7 +41,7 @@ class Agenda:
         settings = recipe.settings
         if recipe.params.get("early_stopping"):
             raise InputError("Trials do not stop early, since their rounds are searched. Remove early_stopping.")
-        if recipe.params.get("engine") == "xgboost" and not search.folds:
+        if getattr(recipe.settings, "by_xgboost", False) and not search.folds:
             raise InputError("Only the native engine trains on rows binned once. Remove engine, or search with folds.")
         if search.method == "gp" and not find_spec("torch"):
             raise InputError("Gaussian-process search needs PyTorch. Run `pip install torch`, or use the method tpe.")

@@ -1,7 +1,6 @@
 """Exported models against XGBoost and onnxruntime themselves."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -78,7 +77,7 @@ def assert_xgboost_agrees(model, booster, frame):
     np.testing.assert_allclose(np.concatenate(alone), ours[:12], **tolerance)
 
 
-def assert_onnx_agrees(model, path, frame, rtol=1e-10):
+def assert_onnx_agrees(model, path, frame):
     model.export(path)
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
@@ -87,7 +86,7 @@ def assert_onnx_agrees(model, path, frame, rtol=1e-10):
     assert json.loads(session.get_modelmeta().custom_metadata_map["columns"]) == list(columns)
     for rows in (slice(None), *(slice(row, row + 1) for row in range(12))):
         (theirs,) = session.run(None, {"features": columns.to_numpy()[rows]})
-        np.testing.assert_allclose(theirs, scores(model, frame[rows]), rtol=rtol, atol=1e-12, strict=True)
+        np.testing.assert_allclose(theirs, scores(model, frame[rows]), rtol=1e-10, atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +124,7 @@ def test_what_only_onnx_can_express(kind, target, reason, tmp_path):
     model = trained(kind, target)
     with pytest.raises(silvics.InputError, match=f"{reason}.*ONNX"):
         model.to_xgboost()
-    assert_onnx_agrees(model, tmp_path / "model.onnx", probes(model), rtol=1e-5)  # a slope times `serial` cancels
+    assert_onnx_agrees(model, tmp_path / "model.onnx", probes(model))
 
 
 def test_an_offset_is_the_last_column_for_onnx(tmp_path):
@@ -143,10 +142,9 @@ def test_thousands_of_small_steps_survive_float32_sums():
 
 
 def test_thousands_of_equal_votes_survive_float32_sums():
-    plain = trained("forest", "two", n_estimators=5, max_depth=4).plain
-    trees = plain.predictor.trees.joined([plain.predictor.trees] * 1000)
-    model = silvics.Model(replace(plain, predictor=replace(plain.predictor, trees=trees)))
-    assert_xgboost_agrees(model, model.to_xgboost(), probes(model))
+    frame = table(200)[0][["sign", "gappy"]].assign(y=lambda rows: rows.sign > 0)
+    model = silvics.train(frame, target="y", model="bagging", params={"n_estimators": 3000})
+    np.testing.assert_array_equal(model.to_xgboost().inplace_predict(model.encode(frame)), frame.y)
 
 
 def test_columns_hold_their_values_unless_float32_merges_bins():
