@@ -45,7 +45,7 @@ class Influence:
 
     def _ranked(self, y: np.ndarray, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         sums = {name: np.zeros(len(y)) for name in self.slopes}
-        for label, ranking in self.tally.rankings.items():
+        for label, ranking in self.tally.rankings.items() if self.slopes else ():
             cells = ranking.cells(probabilities[:, label])
             for name, by_label in self.slopes.items():
                 of_hit, of_miss = by_label[label]

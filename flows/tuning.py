@@ -83,6 +83,8 @@ def set_apart(recipe: Recipe, rows: Source, test: Source | None, share: float, c
     if test is not None:
         require(test, [name for name in fit.plan.reads if name not in (recipe.weight, folding.time)], "The test")
         split = separate(rows, test)
+        if test.rows == rows.rows and test.fingerprint == rows.fingerprint:
+            raise InputError("The test rows are the training rows. Give others, or none, and a share is set apart.")
     elif folding.time is not None:
         split = by_latest(rows, recipe.target, folding.time, share, compute)
     else:
