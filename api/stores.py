@@ -12,16 +12,28 @@ if TYPE_CHECKING:
 class Store(store.Store):
     __doc__ = store.Store.__doc__
 
-    def publish(self, name: str, model: Any, **options: Any) -> Version:
+    def publish(self, name: str, model: Any, *, test: Any = None, **options: Any) -> Version:
         """Add a model, or a fitted estimator's, as the next version.
 
-        The options are `lineage`, `attachments`, `tags`, `why` and `operation`.
+        Given labelled `test` rows, it is measured on them, and the version keeps what its report needs.
+        The other options are `lineage`, `attachments`, `tags`, `why` and `operation`.
         """
-        from silvics.models import plain_model
+        from silvics.models import Model, plain_model
 
         for kind, own in getattr(model, "belongings", {}).items():  # a search's trials, plots and hold-out
             options[kind] = {**own, **(options.get(kind) or {})}
-        return super().publish(name, plain_model(model), **options)
+        plain = plain_model(model)
+        if test is not None:
+            from silvics.cluster.compute import Compute
+            from silvics.cluster.evaluation import evaluate
+            from silvics.flows import stages
+
+            source, compute = Model(plain).source(test), Compute()
+            evaluation = evaluate(plain, source, compute)
+            plain = stages.measured(plain, {"test": evaluation.metrics})
+            study = stages.studied(plain, source, "test", compute, evaluation=evaluation)
+            options["attachments"] = {**study, **(options.get("attachments") or {})}
+        return super().publish(name, plain, **options)
 
     def load(self, reference: str | Version) -> "Model":  # type: ignore[override]
         """The model at `name:3` or `name@alias`, or the newest of a bare `name`."""

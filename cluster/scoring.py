@@ -13,6 +13,7 @@ import numpy as np
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.output import Output
+from silvics.cluster.pieces import split
 from silvics.cluster.portions import portions, positioned, threads_each
 from silvics.cluster.sheet import Sheet
 from silvics.cluster.sources.files import reaching
@@ -26,7 +27,7 @@ from silvics.ensembles.site import Piece, Watcher
 
 FORMAT = 1
 _FEWEST_ROWS, _MOST_ROWS, _PIECES = 2**15, 2**20, 16
-_FEWEST_EXPLAINED_ROWS = 2**11
+_FEWEST_EXPLAINED_ROWS = 2**11  # explaining costs so much more than reading that row groups may be cut anywhere
 
 Overwrite = bool | Literal["stale"]
 """Whether to replace earlier scores: never, always, or unless they are these very scores."""
@@ -115,8 +116,8 @@ def score(
 
     if sheet.explainer:
         sheet.explainer.warn_if_slow(source.rows)
-    fewest = _FEWEST_EXPLAINED_ROWS if explain else _FEWEST_ROWS
-    pieces = portions(source, min(max(source.rows // _PIECES, fewest), _MOST_ROWS)) or [Piece(0, 0, source)]
+    cut, fewest = (split, _FEWEST_EXPLAINED_ROWS) if explain else (portions, _FEWEST_ROWS)
+    pieces = cut(source, min(max(source.rows // _PIECES, fewest), _MOST_ROWS)) or [Piece(0, 0, source)]
     job = _Job(sheet, Survey(model, source.rows), folder, threads_each(compute, pieces))
     receipts, resumed_rows = _write_missing(job, pieces, compute, watcher)
     scored = Scored(

@@ -22,7 +22,7 @@ from silvics.ensembles.trees.ensemble import TreeEnsemble
 STUDY_FILE = "study.silvics"
 _SHUFFLED_COLUMNS, _SHUFFLED_ROWS = 40, 2000
 _VARIED_COLUMNS, _VARIED_ROWS = 6, 150
-_SHAP_WORK = 3e8
+_SHAP_ROWS, _SHAP_WORK = 512, 3e8
 
 
 @record
@@ -72,7 +72,7 @@ def study(
     if refitted is not None and refitted is not model:
         probe = sample(refitted, source, compute).probe
     if isinstance(probe.model.predictor, TreeEnsemble):
-        method, sizes = importance.by_affordable_contribution(probe.head(_SHUFFLED_ROWS // 2), _SHAP_WORK)
+        method, sizes = importance.by_affordable_contribution(probe.head(_SHAP_ROWS), _SHAP_WORK)
         measures[method] = sizes
     leading = list(next(reversed(measures.values()), ()))[:_VARIED_COLUMNS]
     return Study(

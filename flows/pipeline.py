@@ -106,7 +106,7 @@ def _read(data: Data, setting: Setting) -> Split:
     split = split_rows(data, job.holdout, run, setting.compute)
     if job.scoring:
         check_output(dated(job.scoring.output, run.date), split.train)
-    for name in job.names if job.checks.enabled else ():
+    for name in job.models if job.checks.enabled else ():
         if version := _in_service(name, setting):
             check_training(job.checks, data, split, holder_of(setting.store, version), run.backfill, setting.compute)
     return split
@@ -164,6 +164,7 @@ def _score(scoring: Scoring, setting: Setting, results: list[Result]) -> Scored 
         dated(scoring.output, run.date),
         setting.compute,
         keep=scoring.keep,
+        explain=scoring.explain,
         overwrite="stale" if scoring.overwrite else False,
         version=str(version),
         watcher=setting.watcher,

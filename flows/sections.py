@@ -103,6 +103,10 @@ def search_of(given: Any) -> Search:
     return search_for(given | {"timeout": span(timeout).total_seconds() if isinstance(timeout, str) else timeout})
 
 
+def _method(value: Any) -> Any:
+    return ("shap" if value else None) if isinstance(value, bool) else value
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -304,6 +308,7 @@ class Scoring(Input):
     output: Template
     model: Stored | None = None
     keep: Names = []
+    explain: Annotated[Literal["shap", "path"] | None, BeforeValidator(_method)] = None
     overwrite: bool = True
 
 

@@ -18,8 +18,10 @@ from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.explain.conditions import classes_of, in_units, label
 from silvics.ensembles.explain.learning import curve_metric
-from silvics.ensembles.explain.outline import amount
+from silvics.ensembles.explain.outline import Outline, amount, outline
+from silvics.ensembles.explain.surrogate import DEPTH
 from silvics.ensembles.model import Model
+from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.reports import plots, text, trees
 from silvics.reports.lineup import lineup_text
 from silvics.reports.style import SERIES
@@ -49,7 +51,7 @@ def _learning(subject: Subject) -> Iterator[Figure]:
     if subject.study and (learnt := subject.study.learning):
         by_rows = {ROWS[split]: curve for split, curve in learnt.items() if split != "members"}
         drawn = plots.learning(learnt["members"], by_rows, unit, metric_title(curve_metric(model)))
-        yield Figure("Learning curve", "The loss on a sample as the ensemble grows. Lower is better.", drawn)
+        yield Figure("Learning curve", "The loss on a sample, as the ensemble grows.", drawn)
     rounds = curves.pop("rounds", None)
     for name, curve in curves.items() if rounds is not None and len(rounds) > 1 else ():
         stopping = name in model.card.metrics.get("stopping", ())
@@ -71,7 +73,7 @@ def _diagnostics(found: ClassPlots | ResidualGrid, target: Target) -> Iterator[F
         which = f"{target.name} = {classes[target.positive]}" if not names else "each class against the rest"
         which += f", for the {len(curves)} commonest" * (len(curves) < len(found.curves))
         yield Figure("ROC", f"Finding {which}. The dashed line is chance.", plots.roc(curves, names))
-        caption = "How many alarms are right, as more of the cases are found."
+        caption = "How many alarms are right, as more are raised."
         yield Figure("Precision and recall", caption, plots.precision_recall(curves, names))
         caption = "On the dashed line, probabilities mean what they say."
         yield Figure("Calibration", caption, plots.calibration(curves, names))
@@ -100,13 +102,19 @@ def _dependences(subject: Subject) -> Iterator[Figure]:
             yield Figure(each.column, "", plots.dependence(each, subject.model.target, limits).decode())
 
 
+def _own_tree(subject: Subject) -> Outline | None:
+    """The top of a model's only tree, or of its first if there is no surrogate to show."""
+    count = len(predictor.trees) if isinstance(predictor := subject.model.predictor, TreeEnsemble) else 0
+    return outline(subject.model, 0, DEPTH) if count == 1 or (count and not subject.study) else None
+
+
 def _typical(column: ColumnSummary) -> str:
     if column.categories is not None:
         commonest = np.argsort(-column.counts[:-1], kind="stable")[:3].tolist()
         shares = column.counts / max(column.counts.sum(), 1)
-        return ", ".join(f"{label(column.categories[at].as_py())[:40]} {shares[at]:.0%}" for at in commonest)
+        return ", ".join(f"{label(column.categories[at].as_py())[:40]} ({shares[at]:.1%})" for at in commonest)
     edges = [] if column.edges is None else column.edges.tolist()
-    shown = [amount(at) if column.kind == Kind.NUMBER else in_units(Kind(column.kind), at) for at in edges]
+    shown = [f"{at:.5g}" if column.kind == Kind.NUMBER else in_units(Kind(column.kind), at) for at in edges]
     return " to ".join(dict.fromkeys(shown[:1] + shown[-1:]))
 
 
@@ -122,7 +130,6 @@ def _templates() -> Environment:
         finalize=lambda value: value if isinstance(value, Markup) else text.cell(value),
     )
     environment.filters |= {
-        "amount": amount,
         "base64": lambda data: b64encode(data).decode(),
         "in_brief": text.in_brief,
         "metric": metric_title,
@@ -141,6 +148,7 @@ def _templates() -> Environment:
         "intervals_of": intervals_of,
         "learning": lambda subject: list(_learning(subject)),
         "lineup": lambda card: lineup_text(card).splitlines(),
+        "own_tree": _own_tree,
         "picture": lambda outline: trees.picture(outline.steps).decode(),
         "rules": lambda outline: trees.rules(outline).splitlines(),
         "verdict_of": Verdict.of,

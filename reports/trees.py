@@ -22,7 +22,7 @@ def rules(outline: Outline) -> Text:
     """A line a node, indented by depth. For one row's path, a table of the tests that it passed."""
     note = safe(f"Values are {outline.meaning}. Shares are of the rows that grew the tree, by weight.")
     if path := [step for step in outline.steps if step.taken]:
-        rows = [[step.found, step.condition, step.outcome, _share(step)] for step in path]
+        rows = [[step.found, step.brief, step.outcome, _share(step)] for step in path]
         return paragraphs(table(["the row has", "so it is among", "value", "share"], rows), note)
     lines = []
     for step, following in zip(outline.steps, [*outline.steps[1:], None]):
@@ -80,7 +80,7 @@ def picture(steps: Sequence[Step], format: str = "svg") -> bytes:
             axes.add_patch(FancyBboxPatch(corner, _WIDTH, _HEIGHT, boxstyle=shape, facecolor=fill, **edge))
             ink = style.MUTED if traced and not step.taken else style.INK
             more = "" if step.leaf or children[index] else " …"
-            axes.text(x + 0.08, y - 0.1, _wrapped(step.condition), va="center", size=8.5, color=ink)
+            axes.text(x + 0.08, y - 0.1, _wrapped(step.brief), va="center", size=8.5, color=ink)
             axes.text(x + 0.08, y + 0.23, style.short(step.outcome, 19), size=9, weight="bold", color=ink)
             axes.text(x + _WIDTH - 0.08, y + 0.23, _share(step) + more, ha="right", size=8.5, color=style.MUTED)
         return style.rendered(axes, format)

@@ -93,6 +93,7 @@ def recipe_of(options: Namespace) -> "Recipe":
 
 def train(options: Namespace) -> Result:
     """Train a model, measure it and publish it as the next version of its name."""
+    from silvics.cluster.evaluation import evaluate
     from silvics.flows import stages
     from silvics.sources import open_training
     from silvics.store import Store
@@ -101,8 +102,11 @@ def train(options: Namespace) -> Result:
     store, recipe = Store(options.store), recipe_of(options)
     name = name_from(options.target) if options.name is None else options.name
     store.check_writable(name)
+    lineage = {}
     if options.start_from:
-        recipe = replace(recipe, start_from=store.load(options.start_from))
+        start = store.resolve(options.start_from)
+        recipe = replace(recipe, start_from=store.load(start))
+        lineage = {"start_from": str(start), "earlier_files": stages.files_learnt(store.lineage(start))}
     with working(options) as (compute, watcher):
         source, valid = open_training(recipe, options.data, options.valid, reading(options), compute.client)
         model = stages.train(
@@ -116,8 +120,9 @@ def train(options: Namespace) -> Result:
         if valid is None:
             study = stages.studied(model, source, "train", compute)
         else:
-            study = stages.studied(model, valid, "valid", compute, training=source)
-    version, card = stages.publish(store, name, model, source, attachments=study), model.card
+            measured = evaluate(model, valid, compute, key=options.key if options.key in valid.schema.names else None)
+            study = stages.studied(model, valid, "valid", compute, evaluation=measured, training=source)
+    version, card = stages.publish(store, name, model, source, lineage=lineage, attachments=study), model.card
     published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)}, {card.seconds:.1f} s)."
     text = paragraphs(metrics_text(card.metrics), "\n".join(map(safe, card.notes)), published)
     warnings = card.data.warnings if card.data else ()

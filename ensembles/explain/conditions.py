@@ -1,7 +1,6 @@
 """A split on an encoded feature, in the words and units of the user's column."""
 
 import calendar
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -47,20 +46,41 @@ def in_units(kind: Kind, value: float) -> str:
     return label(_EPOCH + span) if kind == Kind.TIMESTAMP else str(span)
 
 
-def _among(name: str, members: Sequence[Any], count: int, negated: bool) -> str:
-    listed = ", ".join(map(label, members)) + (f" and {count - len(members):,} more" if count > len(members) else "")
-    return f"{name} is {'not ' * negated}{listed}" if count == 1 else f"{name} {'not ' * negated}in {{{listed}}}"
-
-
-def _by_members(name: str, vocabulary: pa.Array, left: np.ndarray, missing_left: bool, most: int) -> tuple[str, str]:
+def _by_members(name: str, vocabulary: pa.Array, left: np.ndarray, most: int) -> tuple[str, str]:
     """The side with fewer categories lists them, and the other has the rest."""
     lists_left = bool(2 * left.sum() <= len(left))
     chosen = np.flatnonzero(left == lists_left)
-    if not len(chosen):
-        sides = f"{name} is missing or new", f"{name} is known"
-        return sides if missing_left else sides[::-1]
-    members = vocabulary.take(chosen[:most]).to_pylist()
-    return _among(name, members, len(chosen), not lists_left), _among(name, members, len(chosen), lists_left)
+    listed = ", ".join(map(label, vocabulary.take(chosen[:most]).to_pylist()))
+    listed += f" and {len(chosen) - most:,} more" * (len(chosen) > most)
+    among, others = f"{name} in {{{listed}}}", f"{name} not in {{{listed}}}"
+    if len(chosen) == 1:
+        among, others = f"{name} is {listed}", f"{name} is not {listed}"
+    return (among, others) if lists_left else (others, among)
+
+
+def _by_category(
+    feature: Feature, column: Column, test: float | np.ndarray, missing_left: bool, nullable: bool, most: int
+) -> tuple[str, str]:
+    """A split on a target mean or a count is shown as the categories that it parts, unless those are too many."""
+    name, vocabulary = column.name, column.vocabulary
+    assert vocabulary is not None
+    if feature.table is None:
+        left = np.unpackbits(np.asarray(test), count=len(vocabulary), bitorder="little").view(bool)
+    else:
+        goes_left = np.where(np.isnan(feature.table), missing_left, feature.table <= test)
+        left, missing_left = goes_left[:-1], bool(goes_left[-1])
+    if not min(counts := (int(left.sum()), int((~left).sum()))):
+        known = f"{name} is known", f"{name} is missing or new"
+        return known if counts[0] else known[::-1]
+    sides = _by_members(name, vocabulary, left, most)
+    if feature.table is not None and min(counts) > most:
+        low, high = (f"{float(test):.6g} ({count:,} categories)" for count in counts)
+        sides = f"{feature.name} <= {low}", f"{feature.name} > {high}"
+    return _ended(sides, " or missing or new" * nullable, missing_left)
+
+
+def _ended(sides: tuple[str, str], ending: str, left: bool) -> tuple[str, str]:
+    return (sides[0] + ending, sides[1]) if left else (sides[0], sides[1] + ending)
 
 
 def _by_order(feature: Feature, column: Column, threshold: float) -> tuple[str, str]:
@@ -80,21 +100,10 @@ def conditions(
 ) -> tuple[str, str]:
     """For the left and the right side. `test` is a threshold, or the bits of a set of categories.
 
-    A split on a category's target mean or count is shown as the categories that it parts, at `most` so many by name.
-    The way of missing values is shown if the column is `nullable`.
+    At `most` so many categories are named. The way of missing values is shown if the column is `nullable`.
     """
-    name, vocabulary = column.name, column.vocabulary
-    if vocabulary is not None:
-        if feature.table is None:
-            left = np.unpackbits(np.asarray(test), count=len(vocabulary), bitorder="little").view(bool)
-        else:
-            sides = np.where(np.isnan(feature.table), missing_left, feature.table <= test)
-            left, missing_left = sides[:-1], bool(sides[-1])
-        nullable &= bool(left.any() and not left.all())
-        first, second = _by_members(name, vocabulary, left, missing_left, most)
-    elif test >= np.finfo(np.float64).max and not missing_left:
-        return f"{name} is present", f"{name} is missing"
-    else:
-        first, second = _by_order(feature, column, float(test))
-    ending = " or missing" * nullable
-    return (first + ending, second) if missing_left else (first, second + ending)
+    if column.vocabulary is not None:
+        return _by_category(feature, column, test, missing_left, nullable, most)
+    if test >= np.finfo(np.float64).max and not missing_left:
+        return f"{column.name} is present", f"{column.name} is missing"
+    return _ended(_by_order(feature, column, float(test)), " or missing" * nullable, missing_left)

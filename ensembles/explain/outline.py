@@ -1,10 +1,13 @@
 """One tree in words, from which its rules and its picture are made."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding.encoder import Column
+from silvics.ensembles.encoding.values import codes, numbers
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.explain.conditions import classes_of, conditions, label
 from silvics.ensembles.explain.contributions import margin_meaning, trees_of
@@ -12,7 +15,7 @@ from silvics.ensembles.model import Model
 from silvics.ensembles.records import record
 from silvics.ensembles.trees.links import AVERAGED
 
-_MOST_MEMBERS = 255
+_MOST_MEMBERS, _BRIEF_MEMBERS = 255, 8
 
 
 @record
@@ -21,11 +24,12 @@ class Step:
     """A node: the `condition` that leads to it, its `share` of the tree's cover, and its mean value, also in words.
 
     With many classes, `value` is that of the likeliest, number `output`. A node is `taken` if it is on a row's path,
-    and then `found` is what the row holds in the column that was tested.
+    and then `found` is what the row holds in the column that was tested. `brief` is the condition with few categories.
     """
 
     depth: int
     condition: str
+    brief: str
     share: float
     value: float
     output: int
@@ -64,7 +68,7 @@ class _Reader:
         margin = margin_meaning(self.model.target, link, None if many else self.model.target.positive)
         return margin if link in (*AVERAGED, "median") else f"what is added to {margin}"
 
-    def step(self, node: int, depth: int, condition: str, taken: bool, found: str) -> Step:
+    def step(self, node: int, depth: int, wordings: tuple[str, str], taken: bool, found: str) -> Step:
         means, link, many = self.nodes.means[node], self.ensemble.link, len(self.ensemble.base) > 1
         value, output = float(means.max()), int(self.trees.outputs[self.index] + means.argmax())
         if self.classes and not many and not self.model.target.positive:
@@ -72,15 +76,17 @@ class _Reader:
         text = f"{value:.1%}" if link == "shares" else amount(value, "" if link in ("mean", "median") else "+")
         share = float(self.nodes.covers[node] / (self.nodes.covers[self.root] or 1))
         outcome, leaf = f"{self.classes[output]} {text}" if many else text, bool(self.nodes.lefts[node] < 0)
-        return Step(depth, condition, share, value, output, outcome, leaf, taken, found)
+        return Step(depth, *wordings, share, value, output, outcome, leaf, taken, found)
 
-    def split(self, node: int) -> tuple[str, tuple[str, str]]:
-        """The column that a node tests, and the conditions of its children."""
+    def split(self, node: int) -> tuple[str, list[tuple[str, str]]]:
+        """The column that a node tests, and for each child its condition in full and in brief."""
         encoder, trees, slot, row = self.model.encoder, self.trees, self.nodes.slots[node], self.nodes.sets[node]
         feature = encoder.features[trees.features[node]]
         column, test = encoder.columns[feature.column], trees.thresholds[slot] if row < 0 else trees.category_sets[row]
-        nullable = column.name not in self.whole
-        return column.name, conditions(feature, column, test, bool(trees.missing_left[slot]), nullable, _MOST_MEMBERS)
+        worded = partial(
+            conditions, feature, column, test, bool(trees.missing_left[slot]), column.name not in self.whole
+        )
+        return column.name, list(zip(worded(_MOST_MEMBERS), worded(_BRIEF_MEMBERS)))
 
     def path(self, row: Batch) -> set[int]:
         """The nodes from the root to the leaf that the scorer finds for this row."""
@@ -93,17 +99,24 @@ class _Reader:
         return {self.root + node for node in path}
 
 
+def _is_unknown(column: Column, row: Batch) -> bool:
+    array = row.column(column.name)
+    return bool(np.isnan(numbers(array)[0]) if column.vocabulary is None else codes(array, column.vocabulary)[0] < 0)
+
+
 def outline(model: Model, index: int = 0, depth: int | None = None, row: Batch | None = None) -> Outline:
     """A tree down to `depth`. Given one `row`, only the nodes on its path are opened."""
     if depth is not None and depth < 1:
         raise InputError(f"A depth of {depth} shows no split. Ask for 1 or more.")
     reader = _Reader(model, index)
     path, held = (set(), None) if row is None else (reader.path(row), model.encoder.extended(row))
-    steps, waiting = [], [(reader.root, 0, "all rows", "")]
+    if held:
+        reader.whole -= {column.name for column in model.encoder.columns if _is_unknown(column, held)}
+    steps, waiting = [], [(reader.root, 0, ("all rows", "all rows"), "")]
     while waiting:
-        node, level, condition, tested = waiting.pop()
+        node, level, wordings, tested = waiting.pop()
         found = f"{tested} = {label(held.column(tested)[0].as_py())}" if held and level and node in path else ""
-        steps.append(step := reader.step(node, level, condition, node in path, found))
+        steps.append(step := reader.step(node, level, wordings, node in path, found))
         if not step.leaf and level != depth and (step.taken or not path):
             column, sides = reader.split(node)
             waiting += [(int(reader.nodes.lefts[node]) + side, level + 1, sides[side], column) for side in (1, 0)]

@@ -64,7 +64,7 @@ def test_a_derived_column_follows_its_source_and_can_be_set_itself():
 def holds(condition, row):
     """Reads a rule as a person would."""
     name, test, bound, or_missing = re.fullmatch(
-        r"(.+?) (<=|>|is not|is|not in|in) (.+?)( or missing)?", condition
+        r"(.+?) (<=|>|is not|is|not in|in) (.+?)( or missing| or missing or new)?", condition
     ).groups()
     part, _, column = name.rpartition(" of ")
     value = row[column]
@@ -106,6 +106,9 @@ def test_a_rows_path_ends_at_its_prediction():
         path = [step for step in model.path(NEW, position).outline.steps if step.taken]
         assert path[-1].value == pytest.approx(model.predict_proba(NEW)[position, 1])
         assert [step.depth for step in path] == list(range(len(path)))
+    unusual = trained("price", "tree").path(NEW.assign(route="new", when=pd.NaT)).outline.steps
+    odd = [step for step in unusual if step.found in ("route = new", "when = missing")]
+    assert odd and all("missing" in step.condition for step in odd)
     assert f"distance = {NEW.distance[0]:.0f}" in str(model.path(NEW))
 
 

@@ -244,16 +244,16 @@ def test_tiny_files_share_pieces_and_row_groups(out, tmp_path, monkeypatch):
 
 
 def test_a_job_keeps_the_version_it_began_with(data, out, tmp_path, monkeypatch):
-    store, table = silvics.Store(tmp_path / "store"), Sheet.table
+    store, table = silvics.Store(tmp_path / "store"), Sheet.tables
     for column in ("x", "other"):
         store.publish("m", echo(column))
     store.promote("m", 1, alias="production")
 
     def promoting(*arguments):
-        monkeypatch.setattr(Sheet, "table", table)
+        monkeypatch.setattr(Sheet, "tables", table)
         store.promote("m", 2, alias="production")
         return table(*arguments)
 
-    monkeypatch.setattr(Sheet, "table", promoting)
+    monkeypatch.setattr(Sheet, "tables", promoting)
     scored = silvics.score("m@production", tmp_path / "in", out, store=store, threads=1)
     assert (scored.version, store.resolve("m@production").version) == ("m:1", 2) and shown(out) == ROWS.tolist()

@@ -109,6 +109,19 @@ def test_a_jobs_page_leads_with_the_verdict(browser, tmp_path):
     )
 
 
+def test_a_job_that_only_scores_explains_and_reports_on_its_model(tmp_path):
+    write_days(tmp_path, [0])
+    silvics.Store(tmp_path / "store").publish(
+        "late", silvics.train(tmp_path / "feed", "late", "tree", {"max_depth": 2})
+    )
+    scoring = '[store]\nurl = "store"\n[scoring]\nmodel = "late"\npath = "feed"\noutput = "scores"\nexplain = true\n'
+    (tmp_path / "job.toml").write_text(f"{scoring}[cluster]\nworkers = 0\n[report]\noutput = 'pages/{{date}}.html'")
+    job, run = read_job(tmp_path / "job.toml"), run_on(0)
+    reported(job, run, run_job(job, run))
+    assert "shap_a" in pd.read_parquet(tmp_path / "scores")
+    assert "The top of its first tree" in (tmp_path / "pages" / "2024-03-01.html").read_text("utf-8")
+
+
 def test_a_bare_version_is_measured_afresh_and_shows_its_search(browser, tmp_path):
     store, model = silvics.Store(tmp_path), silvics.train(only(trips(), "price"), "price", "forest", FEW)
     drawn = b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"><script>alert(1)</script></svg>'
@@ -119,6 +132,8 @@ def test_a_bare_version_is_measured_afresh_and_shows_its_search(browser, tmp_pat
     assert "The search" in opened(browser, tmp_path / "page.html")
     assert texts(browser, ".tile strong")[0] == f"{model.evaluate(new)['rmse']:.4f}"
     assert {"Residuals", "distance"} <= set(texts(browser, "h4"))
+    store.publish("price", model, test=new)
+    assert all(part in store.load("price").report() for part in ("RMSE on test rows", "Residuals", "imitates"))
 
 
 def test_a_report_never_overwrites_data(tmp_path):
