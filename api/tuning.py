@@ -1,12 +1,17 @@
 """Tuning in one call."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading
+from silvics.combining import CombinedModel
+from silvics.ensembles.combining.method import Method
+from silvics.ensembles.errors import InputError
 from silvics.evaluations import Evaluation
 from silvics.flows import tuning
+from silvics.flows.combining import Combined, combine_trials
 from silvics.flows.sections import search_of
 from silvics.functions import recipe_of
 from silvics.models import Model
@@ -22,8 +27,13 @@ if TYPE_CHECKING:
 class TunedModel(Model):
     """The pick of a search. A store keeps its trials and plots with it, and which rows it was tested on."""
 
-    def __init__(self, tuned: tuning.Tuned, provenance: dict[str, Any]) -> None:
+    _combine: Callable[[int, Method], Combined] | None = None
+
+    def __init__(
+        self, tuned: tuning.Tuned, provenance: dict[str, Any], combine: Callable[[int, Method], Combined]
+    ) -> None:
         super().__init__(tuned.model)
+        self._combine = combine
         self.findings, self._test, self._provenance = tuned.findings, tuned.test, provenance
 
     def __getstate__(self) -> Any:
@@ -32,6 +42,15 @@ class TunedModel(Model):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state[0])
         self.findings, self._test, self._provenance = state[1:]
+
+    def combine(self, trials: int = 5, method: str = "greedy", **options: Any) -> CombinedModel:
+        """An ensemble of the pick and the best trials, selected on half of the test rows and tested on the other.
+
+        The options are those of `silvics.combine`: size, neighbours, max_rows and metric.
+        """
+        if self._combine is None:
+            raise InputError("A pickled search no longer has its rows. Combine its trials before pickling it.")
+        return CombinedModel.of(self._combine(trials, Method(method, **options)))
 
     def __repr__(self) -> str:
         return str(paragraphs(search_text(self.findings), tested_text(self.findings, self._test)))
@@ -107,4 +126,5 @@ def tune(
     rows, held = open_training(recipe, data, test, reading or Reading(), client)
     split = tuning.set_apart(recipe, rows, held, test_share, compute)
     tuned = tuning.tune(recipe, search, split, compute=compute)
-    return TunedModel(tuned, tuning.provenance(split, tuned.test))
+    combine = partial(combine_trials, recipe, tuned, split, compute=compute)
+    return TunedModel(tuned, tuning.provenance(split, tuned.test), combine)

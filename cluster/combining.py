@@ -79,7 +79,7 @@ def combine(
         )
     )
     gain = paired.gains.get(pool.metric)
-    interval = gain and (gain.low, gain.value, gain.high)
+    interval = (gain.low, gain.value, gain.high) if gain else None
     lineup = Lineup(standings, pool.metric, len(sample.truth.y), dynamic, paired.challenger.rows, best, interval)
     card = replace(model.card, seconds=seconds, metrics={"test": paired.challenger.metrics}, lineup=lineup)
     return replace(model, card=card), paired.challenger

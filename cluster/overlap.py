@@ -1,6 +1,5 @@
 """Telling from a model's summary alone whether data holds the rows that it trained on."""
 
-from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
@@ -9,7 +8,7 @@ import numpy as np
 from silvics.cluster.compute import Compute
 from silvics.cluster.portions import positioned
 from silvics.cluster.predicting import shares
-from silvics.ensembles.card import ColumnSummary
+from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.drift import Survey
 from silvics.ensembles.encoding.profile import sample_rows
@@ -18,6 +17,7 @@ from silvics.ensembles.model import Model
 from silvics.ensembles.site import Piece
 
 _MOST_COLUMNS, _DECILES = 32, 9
+_FIRST_ROWS, _RARE = 50_000, 0.05
 
 
 def holds_training_rows(model: Model, source: Source, compute: Compute) -> bool:
@@ -29,8 +29,7 @@ def holds_training_rows(model: Model, source: Source, compute: Compute) -> bool:
     data = model.card.data
     if data is None or source.rows < data.rows:
         return False
-    ordered = [column for column in (data.target, *data.columns) if column.edges is not None][:_MOST_COLUMNS]
-    parts = compute.map_pieces(_occurrences, shares(source, compute), (model, ordered))
+    parts = compute.map_pieces(_occurrences, shares(source, compute), (model, _deciles(data)))
     found = [reduce(add, of_column) for of_column in zip(*parts)]
     if not all(counts.all() for counts in found):
         return False
@@ -42,9 +41,32 @@ def holds_training_rows(model: Model, source: Source, compute: Compute) -> bool:
     return not summarised_whole or not _drifted(model, source)
 
 
-def _occurrences(shared: tuple[Model, Sequence[ColumnSummary]], piece: Piece) -> list[np.ndarray]:
-    model, columns = shared
-    deciles = {column.name: column.edges for column in columns if column.edges is not None}
+def shares_values(model: Model, source: Source) -> bool:
+    """Whether the first rows hold more of its deciles than chance explains, in columns whose values hardly repeat.
+
+    Some of its training rows are then among them, or at least other rows about the same things.
+    """
+    if model.card.data is None:
+        return False
+    first = source.slice(0, min(source.rows, _FIRST_ROWS))
+    batches = [model.encoder.extended(batch) for batch in first.batches([*model.inputs, model.target.name])]
+    hits, expected = 0, 0.0
+    for name, edges in _deciles(model.card.data).items():
+        values = np.concatenate([numbers(batch.column(name)) for batch in batches])
+        values = values[~np.isnan(values)]
+        chance = 2 * (len(values) - len(np.unique(values)) + 2) / max(len(values), 1)  # of meeting one more value
+        if chance < _RARE and (values != np.floor(values)).any():
+            hits, expected = hits + np.count_nonzero(np.isin(edges, values)), expected + chance * len(edges)
+    return hits > 2 + 4 * expected
+
+
+def _deciles(data: DataSummary) -> dict[str, np.ndarray]:
+    ordered = [(column.name, column.edges) for column in (data.target, *data.columns) if column.edges is not None]
+    return dict(ordered[:_MOST_COLUMNS])
+
+
+def _occurrences(shared: tuple[Model, dict[str, np.ndarray]], piece: Piece) -> list[np.ndarray]:
+    model, deciles = shared
     counts = {name: np.zeros(len(edges), np.int64) for name, edges in deciles.items()}
     for _, batch in positioned(piece, [*model.inputs, model.target.name]):
         batch = model.encoder.extended(batch)

@@ -1,19 +1,27 @@
-"""Combining models that are already trained, on rows that the caller gives."""
+"""Combining models that are already trained, on rows that the caller gives, and the trials of a search."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from silvics.cluster import combining
+from silvics.cluster import combining, training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation
+from silvics.cluster.overlap import shares_values
 from silvics.cluster.predicting import Labelled
 from silvics.ensembles.combining.choosing import Pool
+from silvics.ensembles.combining.method import MOST_MEMBERS, Method
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
+from silvics.ensembles.recipe import Recipe
+from silvics.ensembles.site import Watcher
+from silvics.ensembles.tuning.findings import Findings
 from silvics.flows import stages
 from silvics.flows.members import Halves, Member, files_of_all, halve, seen_by_all, task_of, unseen
 from silvics.flows.seen import Seen
+from silvics.flows.split import Split
+from silvics.flows.tuning import Tuned
 
 
 class Combined(NamedTuple):
@@ -50,13 +58,56 @@ def combine(
         notes.append(
             f"No record shows which rows trained {', '.join(unknown)}. These figures assume that none is here."
         )
+    if close := [member.name for member in members if shares_values(member.model, halves.selection)]:
+        notes.append(
+            f"Warning: the selection rows repeat exact values that {', '.join(close)} trained on. If those are its own"
+            " rows, or rows about the same things, the selection favours whichever member has memorised most."
+        )
     lineage = {
-        "members": {member.name: member.model.fingerprint for member in members},
+        "members": [member.name for member in members],
         "files": files_of_all([*(member.files for member in members), stages.files_of(data)]),
         "selection_files": stages.files_of(data),
         "holdout": seen_by_all([halves.seen, *(member.seen for member in members)]).as_json(),
     }
     return Combined(stages.measured(model, {}, *notes), halves.test, evaluation, lineage)
+
+
+def train_trials(
+    recipe: Recipe, findings: Findings, count: int, rows: Source, compute: Compute, watcher: Watcher | None = None
+) -> dict[str, Model]:
+    """Models of a search's `count` best trials, but for its pick, which has been trained already."""
+    picked = findings.params(findings.picked)
+    return {
+        f"trial {number}": training.train(replace(recipe, params=params), rows, compute=compute, watcher=watcher)
+        for number, params in findings.best(count)
+        if params != picked
+    }
+
+
+def check_trials(count: int) -> None:
+    if type(count) is not int or not 2 <= count < MOST_MEMBERS:
+        raise InputError(f"Cannot combine {count!r} trials. Give a whole number from 2 to {MOST_MEMBERS - 1}.")
+
+
+def combine_trials(
+    recipe: Recipe,
+    tuned: Tuned,
+    split: Split,
+    count: int,
+    method: Method,
+    compute: Compute,
+    watcher: Watcher | None = None,
+) -> Combined:
+    """A search's pick and its best trials. Half of its test rows select them, and the other half tests."""
+    check_trials(count)
+    method.check_task(tuned.model.target.classes is not None)
+    halves = halve(split.test, split.seen, recipe.target, recipe.task, compute)
+    trials = train_trials(recipe, tuned.findings, count, split.train, compute, watcher)
+    pool = Pool({f"trial {tuned.findings.picked.number}": tuned.model, **trials}, method)
+    model, evaluation = combining.combine(pool, halves.selection, halves.test, compute, key=split.folding.key)
+    files = {"files": stages.files_of(split.train), "selection_files": stages.files_of(split.test)}
+    lineage = {"members": list(pool.members), **files, "holdout": halves.seen.as_json()}
+    return Combined(model, halves.test, evaluation, lineage)
 
 
 def _refuse_overlap(data: Source, test: Source) -> None:

@@ -38,8 +38,6 @@ class Ensemble(Candidate):
 
     findings = None
 
-    findings = None
-
     def __init__(
         self, name: str, split: Split, setting: Setting, selection: Source, models: Mapping[str, Candidate]
     ) -> None:

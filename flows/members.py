@@ -11,21 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvics.cluster import holdouts
-from silvics.cluster.combining import drawn
 from silvics.cluster.compute import Compute
 from silvics.cluster.overlap import holds_training_rows
 from silvics.cluster.pieces import Span, by_origin
 from silvics.cluster.selection import joined
 from silvics.cluster.subset import Subset, base_of, subset
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding.values import Kind, numbers, usable_kind
+from silvics.ensembles.encoding.values import Kind, usable_kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.model import Model
+from silvics.flows import stages
 from silvics.flows.seen import Seen
-from silvics.flows.stages import files_of
-
-_TIMES_SAMPLED = 10_000
+from silvics.flows.split import time_at
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Member:
 
     @property
     def files(self) -> list[dict[str, Any]]:
-        return [*(self.lineage.get("files") or ()), *(self.lineage.get("selection_files") or ())]
+        return stages.files_learnt(self.lineage)
 
     def rule_for(self, rows: Source) -> Seen | None:
         """Its key or time hold-out, if these rows can be sorted by it."""
@@ -99,7 +97,7 @@ def _files(rows: Source) -> list[Span]:
 def _in_other_files(rows: Source, files: Sequence[dict[str, Any]]) -> pa.BooleanArray:
     """A file is known by its path, even if it has been rewritten, or if it has been moved, by its size and mark."""
     marks = {(file["size"], file["mark"]) for file in files}
-    known = {file["path"] for file in [*files, *(f for f in files_of(rows) if (f["size"], f["mark"]) in marks)]}
+    known = {file["path"] for file in [*files, *(f for f in stages.files_of(rows) if (f["size"], f["mark"]) in marks)]}
     return joined([pa.repeat(rows.origin(span.start) not in known, span.rows) for span in _files(rows)])
 
 
@@ -118,7 +116,7 @@ def halve(rows: Source, rule: Seen, target: str, task: str | None, compute: Comp
         seen = replace(rule, share=rule.share / 2)
         test = holdouts.by_key(rows, rule.column, seen.share, rule.seed, compute)
     elif rule.by == "time":
-        middle = _middle(drawn(rows, target, _TIMES_SAMPLED, compute), rule.column)
+        middle = time_at(rows, target, rule.column, 0.5, compute)
         seen = replace(rule, through=max(rule.through, middle - gap / 2))
         selection = holdouts.by_time(rows, rule.column, -math.inf, middle - gap / 2, compute)
         test = holdouts.by_time(rows, rule.column, middle + gap / 2, math.inf, compute)
@@ -135,13 +133,6 @@ def halve(rows: Source, rule: Seen, target: str, task: str | None, compute: Comp
             " other. Hold out more."
         )
     return halves
-
-
-def _middle(rows: Source, column: str) -> float:
-    """The median time, but never the last."""
-    times = np.concatenate([[], *(numbers(batch.column(column)) for batch in rows.batches([column]))])
-    times = np.sort(times[np.isfinite(times)])
-    return float(times[max(min((len(times) - 1) // 2, times.searchsorted(times[-1]) - 1), 0)]) if len(times) else 0.0
 
 
 def seen_by_all(holdouts: Sequence[Seen]) -> Seen:

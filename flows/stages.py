@@ -62,6 +62,11 @@ def files_of(source: Source) -> list[dict[str, Any]]:
     return [{"path": file.name, "size": file.size, "mark": file.mark} for file in files]
 
 
+def files_learnt(lineage: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those that a version trained on, that the one it went on from did, and that selected its members."""
+    return [file for key in ("files", "earlier_files", "selection_files") for file in lineage.get(key) or ()]
+
+
 def publish(
     store: Store,
     name: str,

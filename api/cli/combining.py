@@ -1,6 +1,7 @@
 """`combine`."""
 
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 import silvics
 from silvics.cli.options import (
@@ -18,6 +19,11 @@ from silvics.cli.versions import version_data
 from silvics.ensembles.combining.method import FOR_CLASSES, FOR_NUMBERS, Method
 from silvics.reports.lineup import lineup_data, lineup_text
 from silvics.reports.text import paragraphs, safe, size_text
+
+if TYPE_CHECKING:
+    from silvics.cluster.compute import Compute
+    from silvics.flows.combining import Combined
+    from silvics.store import Store
 
 _METHODS = (
     f"greedy (the default) or best, or row by row: {', '.join(FOR_CLASSES)}; for numbers {', '.join(FOR_NUMBERS)}."
@@ -44,7 +50,6 @@ def declare(verbs: Verbs) -> None:
 def combine(options: Namespace) -> Result:
     """Combine stored models into one, measure it beside them and publish it."""
     from silvics.combining import combined, members_of, pool_of
-    from silvics.flows.stages import studied
     from silvics.store.names import name_from
 
     method = Method(options.method, options.size, options.neighbours, options.max_rows, options.metric)
@@ -56,8 +61,14 @@ def combine(options: Namespace) -> Result:
     with working(options) as (compute, watcher):
         watcher("combining", 0, 1)
         made = combined(pool, members, options.data, options.test, options.key, reading(options), compute)
-        study = studied(made.model, made.test, "test", compute, evaluation=made.evaluation)
+        return publish_ensemble(store, name, made, compute)
+
+
+def publish_ensemble(store: "Store", name: str, made: "Combined", compute: "Compute") -> Result:
+    from silvics.flows.stages import studied
+
+    study = studied(made.model, made.test, "test", compute, evaluation=made.evaluation)
     version, card = store.publish(name, made.model, lineage=made.lineage, attachments=study), made.model.card
-    published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)}, {card.seconds:.1f} s)."
+    published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)})."
     data = version_data(version) | {"params": card.params, "lineup": lineup_data(card), "notes": card.notes}
     return Result(data, paragraphs(lineup_text(card), "\n".join(map(safe, card.notes)), published))

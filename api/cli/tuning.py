@@ -3,9 +3,12 @@
 from argparse import Namespace
 from typing import Any
 
+from silvics.cli.combining import publish_ensemble
 from silvics.cli.options import Result, Verbs, add_cluster_flags, add_reading_flags, pair, reading, verb, working
 from silvics.cli.training import add_recipe_flags, recipe_of, typed
 from silvics.cli.versions import version_data
+from silvics.ensembles.combining.method import Method
+from silvics.ensembles.errors import InputError
 from silvics.reports.text import metrics_text, paragraphs, safe, summary_text
 
 
@@ -33,6 +36,8 @@ def declare(verbs: Verbs) -> None:
     add(
         "--test-share", metavar="SHARE", type=float, default=0.2, help="By --time, by --key or at random. Default: 0.2."
     )
+    add("--combine", metavar="N", type=int, help="Also publish NAME-ensemble, of the pick and the N best trials.")
+    add("--combine-by", metavar="METHOD", default="greedy", help="A method of `silvics combine`. Default: greedy.")
     add_cluster_flags(parser)
     add_reading_flags(parser)
 
@@ -49,6 +54,7 @@ def tune(options: Namespace) -> Result:
     from silvics.ensembles.tuning.agenda import Agenda
     from silvics.ensembles.tuning.search import Search
     from silvics.flows import stages, tuning
+    from silvics.flows.combining import check_trials, combine_trials
     from silvics.flows.sections import search_of
     from silvics.reports.search import search_text, tested_text
     from silvics.sources import open_training
@@ -61,10 +67,14 @@ def tune(options: Namespace) -> Result:
     Agenda(recipe, search, rows=1)  # a wrong space is refused before any cluster starts
     name = name_from(options.target) if options.name is None else options.name
     store.check_writable(name)
+    combining = Method(options.combine_by)
+    if options.combine is not None:
+        check_trials(options.combine)
+        store.check_writable(f"{name}-ensemble")
     with working(options) as (compute, watcher):
         rows, held = open_training(recipe, options.data, options.test, reading(options), compute.client)
         split = tuning.set_apart(recipe, rows, held, options.test_share, compute)
-        model, findings, test = tuning.tune(
+        model, findings, test = tuned = tuning.tune(
             recipe,
             search,
             split,
@@ -73,9 +83,17 @@ def tune(options: Namespace) -> Result:
             on_summary=lambda summary: watcher.say(summary_text(summary) + "\n"),
         )
         files = stages.studied(model, split.test, "test", compute, evaluation=test, training=split.train)
-    provenance = tuning.provenance(split, test)
-    version = store.publish(name, model, attachments=files | tuning.attachments(findings), **provenance)
+        provenance = tuning.provenance(split, test)
+        version = store.publish(name, model, attachments=files | tuning.attachments(findings), **provenance)
+        ensemble = Result(None, "")
+        if options.combine:
+            try:
+                made = combine_trials(recipe, tuned, split, options.combine, combining, compute, watcher)
+                ensemble = publish_ensemble(store, f"{name}-ensemble", made, compute)
+            except InputError as error:  # the search is still worth showing
+                ensemble = Result(None, "", f"The trials could not be combined: {error}")
     published = f"Published {version} to {safe(store.url)}. `silvics report {version}` shows the search's plots."
     text = paragraphs(search_text(findings), metrics_text(model.card.metrics), tested_text(findings, test), published)
-    about = {"params": model.card.params, "search": findings.as_json()}
-    return Result(version_data(version) | provenance["tags"]["test"] | about, text)
+    about = {"params": model.card.params, "search": findings.as_json(), "ensemble": ensemble.data}
+    data = version_data(version) | provenance["tags"]["test"] | about
+    return Result(data, paragraphs(text, ensemble.text), ensemble.failure)

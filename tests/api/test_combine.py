@@ -228,3 +228,47 @@ def test_the_command_keeps_only_files_that_no_member_trained_on(cli, tmp_path):
     assert "late-ensemble:1 may have trained" in cli("combine late-ensemble forest --data new.parquet").err
     store = silvics.Store()
     assert silvics.combine([store.load("forest"), "boosting"], "*.parquet").plain.card.lineup.test_rows == 250
+
+
+def test_a_combined_model_remembers_its_rows_in_the_store(cli):
+    pq.write_table(HELD, "held.parquet")
+    model, store = silvics.combine(members("late"), "held.parquet", "best"), silvics.Store()
+    store.publish("both", model)
+    for own in (model, "both"):
+        with pytest.raises(InputError, match="may have trained on all"):
+            silvics.combine([own, members("late")["tree"]], "held.parquet")
+
+
+def test_a_searchs_trials_are_combined_on_its_test_rows(cli):
+    search = "tune rows.parquet --target late --model tree --space max_depth=1,2,3,4 --method grid --pick best"
+    found = cli(f"{search} --combine 3 --combine-by best --json").json
+    lineup = found["ensemble"]["lineup"]
+    assert found["ensemble"]["name"] == "late-ensemble" and len(lineup["members"]) == 3
+    assert lineup["selection_rows"] + lineup["test_rows"] == found["test_rows"]
+    tuned = silvics.tune("rows.parquet", "late", "tree", space={"max_depth": [1, 2, 3, 4]}, method="grid", pick="best")
+    assert tuned.combine(3, "best").fingerprint == found["ensemble"]["fingerprint"]
+    failed = cli(f"{search} --combine 3 --combine-by local-error")
+    assert failed.status == 1 and "could not be combined" in failed.err and "Published late:2" in failed.out
+    assert "from 2 to 63" in cli(f"{search} --combine 1").err
+
+
+def test_estimators_are_combined_on_arrays_and_a_part_of_their_rows_is_noticed():
+    x = np.random.default_rng(0).normal(size=(3000, 6))
+    y = np.where(x[:, 0] * x[:, 1] > 0, "yes", "no")
+    kinds = (silvics.RandomForestClassifier, silvics.GradientBoostingClassifier)
+    models = [kind(n_estimators=10).fit(x[:1500], y[:1500]) for kind in kinds]
+    model = silvics.combine(models, (x[1500:], y[1500:]), "knora-union")
+    assert "Warning" not in repr(model) and np.mean(model.predict(x[1500:]) == y[1500:]) > 0.8
+    with pytest.warns(UserWarning, match="repeat exact values that forest 1, boosting 2 trained on"):
+        silvics.combine(models, (x[800:2200], y[800:2200]))
+
+
+def test_the_files_of_the_model_that_a_member_went_on_from_are_left_out(cli):
+    for name, rows in (("more", NEW), ("held", HELD)):
+        pq.write_table(rows.drop_columns(["grade", "price"]), f"{name}.parquet")
+    assert cli(f"train rows.parquet --target late {SMALL}").status == 0
+    assert cli(f"train more.parquet --target late --start-from late {SMALL}").status == 0
+    model = silvics.combine(["late:2", members("late")["tree"]], "held.parquet")
+    assert model.plain.card.lineup.test_rows == 250
+    with pytest.raises(InputError, match="late:2 may have trained on all"):
+        silvics.combine(["late:2", members("late")["tree"]], "rows.parquet")

@@ -123,3 +123,14 @@ def test_a_faulty_section_publishes_nothing(tmp_path, store, rest, message):
     with pytest.raises(InputError, match=message):
         night(write_job(tmp_path, rest))
     assert not store.names()
+
+
+def test_a_tuned_member_brings_its_best_trials_even_from_the_store(tmp_path, store):
+    write_days(tmp_path, range(4))
+    tuned = '[models.tree]\nkind = "tree"\ntune = { method = "grid", pick = "best", space.max_depth = [1, 2, 3, 9] }\n'
+    for method, count in (("best", 3), ("knora-union", 2)):
+        section = f'[ensembles.top]\nmembers = ["tree"]\ntrials = {count}\nmethod = "{method}"\n'
+        _, tree, top = night(write_job(tmp_path, tuned + section)).models
+        first, *others = [member.name for member in top.card.lineup.members]
+        assert (tree.version.version, first, len(others)) == (1, "tree", count - 1)
+        assert len({member.card.params["max_depth"] for member in store.load("top").predictor.members}) == count
