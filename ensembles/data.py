@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ class Batch:
     def column(self, name: str) -> pa.Array:
         if self.matrix is None or self.table.schema.get_field_index(name) >= 0:
             return self.table.column(name)
-        values = self.matrix[:, [int(name[1:])]]
+        values: Any = self.matrix[:, [int(name[1:])]]
         return pa.array((values.toarray() if issparse(values) else values).ravel())
 
     def take(self, rows: np.ndarray) -> "Batch":

@@ -156,7 +156,7 @@ class Boosting(TreeSettings):
         1.0, "Features that each tree may use: a count, a share, `sqrt` or `log2`."
     )
     max_cuts: Count | None = _field(
-        None, "Cuts tried on each feature of a node, drawn afresh. Few give a smoother model, and 255 tries all."
+        None, "Cuts drawn on each feature of a node, in two rounds of three. Few give a smoother model; 255 is all."
     )
     subsample: Share | None = _field(None, "The share of rows that each round sees.")
     sampling: Literal["uniform", "goss"] = _field(

@@ -42,6 +42,7 @@ class Counts(NamedTuple):
         labels = values.distinct([part.labels for part in parts])
         counts = np.zeros(len(labels), np.int64)
         for part in parts:
+            assert part.counts is not None
             np.add.at(counts, values.codes(part.labels, labels), part.counts)
         return Counts(labels, counts, nulls)._within(limit)
 

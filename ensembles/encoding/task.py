@@ -19,7 +19,7 @@ _MOST_AMBIGUOUS = 20
 
 def target_of(recipe: Recipe, profile: Profile) -> Target:
     name, settings, labels = recipe.target, recipe.settings, profile.labels.labels
-    chosen = (
+    chosen: str | None = (
         settings.loss if isinstance(settings, Boosting) else settings.criterion if isinstance(settings, Tree) else None
     )
     text = values.usable_kind(profile.sample[0].column(name).type) == Kind.CATEGORY

@@ -52,7 +52,6 @@ class Booster:
             _CATEGORY_L2 * (settings.l2_regularization or 0.0),
             self.loss.max_step,
             self.rate,
-            settings.max_cuts or 255,
         )
         self.grower = Grower(site, table, crew, rules, self.monotone)
         self.grower.allow(self.usable)
@@ -67,6 +66,8 @@ class Booster:
         settings, key = self.settings, partial(stream, self.settings.random_state, self.earlier_rounds + number)
         if self.share < 1:
             self._activate(1.0 if settings.sampling == "goss" else self.share, key("rows"))
+        exhaustive = (self.earlier_rounds + number) % 3 == 0  # so that a sharp threshold is still found
+        self.grower.rules["cuts"] = 255 if exhaustive else settings.max_cuts or 255
         if settings.loss == "huber":
             self.parameter = self.residual_quantiles(settings.quantile, absolute=True)[0]
         one_sided, states, trees = (

@@ -14,7 +14,7 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.exact import exps, logs
 from silvics.ensembles.learners import rounds
 from silvics.ensembles.learners.booster import Booster
-from silvics.ensembles.learners.defaults import resolved
+from silvics.ensembles.learners.defaults import refitted, resolved
 from silvics.ensembles.learners.learner import Learnt
 from silvics.ensembles.learners.rounds import Round, State, add_round, recorded, resumed, states_of, totals, visit
 from silvics.ensembles.learners.stopping import Judge
@@ -40,21 +40,17 @@ def train(site: Site, table: Table, settings: Boosting, engine: Callable[..., An
     start = site.journal["start"] if "start" in site.journal else starting_point(site.group, table, settings)
     if site.group.rank == 0 and "start" not in site.journal:
         site.record("start", start)
-    settings = settings.model_copy(update=start["params"])
-    assert settings.n_estimators is not None
-    count = site.journal.get("stopped", settings.n_estimators)
-    if settings.early_stopping and "stopped" not in site.journal:
-        count = run(site, table, settings, start, STOPPING, count, engine)
-        if site.group.rank == 0:
-            site.record("stopped", count)
-    if settings.early_stopping and _refits(settings, table.has_valid):
-        count = min(settings.n_estimators, round(count * (1 + table.encoding.folds.held_back)))
-    if not settings.early_stopping or _refits(settings, table.has_valid):
-        run(site, table, settings, start, BOOSTING, count, engine)
-
-
-def _refits(settings: Boosting, has_valid: bool) -> bool:
-    return bool(settings.refit) and not has_valid
+    chosen = settings.model_copy(update=start["params"])
+    if chosen.early_stopping:
+        stopped = site.journal.get("stopped")
+        if stopped is None:
+            stopped = run(site, table, chosen, start, STOPPING, chosen.n_estimators or 1, engine)
+            if site.group.rank == 0:
+                site.record("stopped", stopped)
+        if not chosen.refit:
+            return
+        chosen = chosen.model_copy(update=refitted(settings, chosen, stopped, len(start["base"]), table.summary.rows))
+    run(site, table, chosen, start, BOOSTING, chosen.n_estimators or 1, engine)
 
 
 def run(
@@ -155,7 +151,11 @@ def assemble(
     grown, outputs = [tree for done in kept for tree in done.trees], len(start["base"])
     trees = finish(grown, np.arange(len(grown)) % outputs, encoding.layout)
     predictor = TreeEnsemble(trees, start["base"], loss_of(encoding.target)[0].link)
-    learnt = Learnt(predictor, start["params"] | {"n_estimators": len(kept)}, loss_parameter=start["loss_parameter"])
+    params = start["params"] | {"n_estimators": len(kept)}
+    if params["refit"]:
+        searching = settings.model_copy(update=start["params"])
+        params |= refitted(settings, searching, journal["stopped"], outputs, journal["summary"].rows)
+    learnt = Learnt(predictor, params, loss_parameter=start["loss_parameter"])
     if not searched:
         return learnt
     metric, looks = (

@@ -9,7 +9,10 @@ from silvics.ensembles.kernels import kernel
 
 
 class Parcel(NamedTuple):
-    """Cells of several histograms, end to end. `widths` holds each one's bits for hessians and counts, or -1 if whole."""
+    """Cells of several histograms, end to end. `widths` has each one's bits below the gradient, and for counts.
+
+    The first is -1 for a histogram that needs two words a cell.
+    """
 
     widths: np.ndarray  # (histograms, 2) int64
     words: np.ndarray  # int64

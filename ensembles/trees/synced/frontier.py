@@ -6,22 +6,23 @@ children's best splits, may run ahead of that, so the tree is the same however m
 """
 
 import numpy as np
+from numba import int64
 
 from silvics.ensembles.exact import mix
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.trees.synced.state import NO_NODE, Growth
+from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records
 
 NO_SLOT = -1
 
 
 @kernel(inline=True)
-def _before(nodes: np.ndarray, one: int, other: int) -> bool:
+def _before(nodes: Records, one: int, other: int) -> bool:
     first, second = nodes[one], nodes[other]
     return first.priority > second.priority or (first.priority == second.priority and first.key < second.key)
 
 
 @kernel(inner=True)
-def _push(heap: np.ndarray, progress: np.void, nodes: np.ndarray, node: int) -> None:
+def _push(heap: np.ndarray, progress: Record, nodes: Records, node: int) -> None:
     at = progress.waiting
     progress.waiting += 1
     while at and _before(nodes, node, heap[(at - 1) >> 1]):
@@ -30,7 +31,7 @@ def _push(heap: np.ndarray, progress: np.void, nodes: np.ndarray, node: int) -> 
 
 
 @kernel(inner=True)
-def _pop(heap: np.ndarray, progress: np.void, nodes: np.ndarray) -> int:
+def _pop(heap: np.ndarray, progress: Record, nodes: Records) -> int:
     """The node taken stays just past the end of the heap."""
     progress.waiting -= 1
     top, size, at = heap[0], progress.waiting, 0
@@ -46,14 +47,14 @@ def _pop(heap: np.ndarray, progress: np.void, nodes: np.ndarray) -> int:
 
 
 @kernel(inline=True)
-def _release(free: np.ndarray, progress: np.void, node: np.void) -> None:
+def _release(free: np.ndarray, progress: Record, node: Record) -> None:
     if node.slot != NO_SLOT:
         free[progress.free], node.slot = node.slot, NO_SLOT
         progress.free += 1
 
 
 @kernel(inner=True)
-def _claim(free: np.ndarray, progress: np.void, nodes: np.ndarray) -> int:
+def _claim(free: np.ndarray, progress: Record, nodes: Records) -> int:
     """A histogram slot. If none is free, the least promising node gives up its own, and will build both children."""
     if not progress.free:
         least = NO_NODE
@@ -66,7 +67,7 @@ def _claim(free: np.ndarray, progress: np.void, nodes: np.ndarray) -> int:
 
 
 @kernel(inline=True)
-def _settled(rules: np.void, progress: np.void, node: np.void, split: np.void) -> bool:
+def _settled(rules: Record, progress: Record, node: Record, split: Record) -> bool:
     """Whether a node's split can be accepted as it is: its children are known, or cannot split."""
     light = max(split.covers[0], split.covers[1]) < 2 * rules.min_hessian
     few = rules.count_bits > 0 and max(split.rows[0], split.rows[1]) < 2 * rules.min_rows
@@ -83,7 +84,7 @@ def _add_job(growth: Growth, parent: int, built: int, derived: int) -> None:
 
 
 @kernel(inline=True)
-def _reset(node: np.void, key: int, depth: int, lower: float, upper: float) -> None:
+def _reset(node: Record, key: int, depth: int, lower: float, upper: float) -> None:
     node.key, node.depth, node.lower, node.upper = key, depth, lower, upper
     node.priority, node.slot, node.left, node.accepted = np.inf, NO_SLOT, 0, False
 
@@ -99,9 +100,9 @@ def _expand(growth: Growth, parent: int) -> None:
     for side in range(2):
         above = monotone * (2 * side - 1)
         lower, upper = (middle if above > 0 else node.lower), (middle if above < 0 else node.upper)
-        _reset(growth.nodes[left + side], np.int64(mix(node.key, side)), node.depth + 1, lower, upper)
+        _reset(growth.nodes[left + side], int64(mix(node.key, side)), node.depth + 1, lower, upper)
     by_rows = growth.rules[0].count_bits > 0
-    smaller = np.int64(split.rows[1] < split.rows[0] if by_rows else split.covers[1] < split.covers[0])
+    smaller = int64(split.rows[1] < split.rows[0] if by_rows else split.covers[1] < split.covers[0])
     growth.nodes[left + 1 - smaller].slot = slot
     _add_job(growth, parent, left + smaller, NO_NODE if slot == NO_SLOT else left + 1 - smaller)
     if slot == NO_SLOT:
@@ -145,7 +146,7 @@ def plan(growth: Growth) -> None:
 
 
 @kernel(inline=True)
-def _accept_best(rules: np.void, progress: np.void, nodes: np.ndarray, splits: np.ndarray, heap: np.ndarray) -> int:
+def _accept_best(rules: Record, progress: Record, nodes: Records, splits: Records, heap: np.ndarray) -> int:
     """Accept splits until the best one waits for its children. Returns how many of the best to expand now."""
     while progress.waiting and progress.splits_left and _settled(rules, progress, nodes[heap[0]], splits[heap[0]]):
         node = nodes[_pop(heap, progress, nodes)]

@@ -89,8 +89,8 @@ class Grower:
         """Grow a tree on the active rows, and return its splits.
 
         `pairs` holds each shard's float32 gradients and hessians in turn, and each pair is replaced by its row's leaf
-        value, as a float64. Sums are in units that follow the largest size. Few bits are enough on a large table, unless
-        its typical size is so far below the largest that it would drown in the rounding.
+        value, as a float64. Sums are in units that follow the largest size. Few bits are enough on a large table,
+        unless its typical size is so far below the largest that it would drown in the rounding.
         """
         if not (sizes.gradient < 1e38 and sizes.hessian < 1e38):
             raise InputError("Training diverged: a gradient overflowed. Lower learning_rate, or rescale the target.")

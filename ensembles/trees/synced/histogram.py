@@ -1,7 +1,7 @@
 """Summing rows into histograms. Every sum is of integers, so no order of addition can change it."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from silvics.ensembles.intrinsics import (
     add_cell,
@@ -12,7 +12,7 @@ from silvics.ensembles.intrinsics import (
     yield_core,
 )
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.trees.synced.state import PANEL_FEATURES, WORDS_A_FEATURE, Growth, Rows
+from silvics.ensembles.trees.synced.state import PANEL_FEATURES, WORDS_A_FEATURE, Growth, Records, Rows
 
 EMPTY, FILLED, BUSY = 0, 1, 2
 PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS, _RUN_BITS = 15, 12, 12
@@ -90,9 +90,7 @@ def _add_packed(words: np.ndarray, features: int, panel: np.ndarray, pairs: np.n
         ahead, row = uint64(order[min(at + uint64(_AHEAD), size - uint64(1))]), uint64(order[at])
         prefetch(panel, ahead * width)
         prefetch(pairs, ahead + ahead)
-        word = (
-            (np.int64(pairs[row + row]) << _GRADIENT_SHIFT) + (np.int64(pairs[row + row + uint64(1)]) << _RUN_BITS) + 1
-        )
+        word = (int64(pairs[row + row]) << _GRADIENT_SHIFT) + (int64(pairs[row + row + uint64(1)]) << _RUN_BITS) + 1
         codes = panel[row]
         for four in range(uint64(0), uint64(PANEL_FEATURES), uint64(4)):
             if four >= fours:
@@ -131,7 +129,7 @@ def _add_sparse(cells: np.ndarray, rows: Rows, pairs: np.ndarray, order: np.ndar
 
 
 @kernel(inner=True)
-def _fill_zeros(cells: np.ndarray, features: np.ndarray) -> None:
+def _fill_zeros(cells: np.ndarray, features: Records) -> None:
     """A sparse feature's zeros are what its other cells leave of the total, which is the last cell."""
     for plane in cells:
         for feature in features:
@@ -164,11 +162,11 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
     panel, part = divmod(task - job.first_task, job.parts)
     is_sparse, mark = panel == len(rows.by_row), index * _panels(rows) + panel
     begin, end = (dense, len(growth.features) + 1) if is_sparse else (panel * width, min(dense, (panel + 1) * width))
-    first, last = np.int64(growth.first_cells[begin]), np.int64(growth.first_cells[end])
+    first, last = int64(growth.first_cells[begin]), int64(growth.first_cells[end])
     whole = growth.histograms[growth.nodes[job.built].slot]
     cells = whole if job.parts == 1 else growth.histograms[thread]
     if job.parts > 1 or growth.marks[mark] == EMPTY:
-        combine(cells, np.int64(0), cells, np.int64(0), first, last)
+        combine(cells, int64(0), cells, int64(0), first, last)
     rules, run, size = growth.rules[0], growth.spare[thread][:RUN_ROWS], 0
     block, stop = blocks * part // job.parts, blocks * (part + 1) // job.parts
     at = rows.bounds[job.built, block, 0]
@@ -199,5 +197,5 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
     first_in = atomic_swap_if(growth.marks, mark, EMPTY, BUSY)
     while not first_in and not atomic_swap_if(growth.marks, mark, FILLED, BUSY):
         yield_core()
-    combine(whole, np.int64(not first_in), cells, np.int64(1), first, last)
+    combine(whole, int64(not first_in), cells, int64(1), first, last)
     atomic_add(growth.marks, mark, FILLED - BUSY)

@@ -1,16 +1,16 @@
 """Moving a block's rows down a tree."""
 
 import numpy as np
-from numba import float32, int32, uint32, uint64
+from numba import float32, int32, int64, uint32, uint64
 
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import as_float32
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Rows
+from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
 
 
 @kernel(inline=True)
-def open_block(rules: np.void, rows: Rows, pairs: np.ndarray, block: int) -> None:
+def open_block(rules: Record, rows: Rows, pairs: np.ndarray, block: int) -> None:
     """Put the active rows first, and turn the float32 gradient and hessian in each pair into integers.
 
     Hessians round up, so that no step comes out too long, or at random where few bits are left for them.
@@ -57,13 +57,13 @@ def _stable_partition(order: np.ndarray, column: np.ndarray, base: int, sides: n
         left, right = left + uint64(1) - side, right + side
     for at in range(right):
         order[left + at] = spare[at]
-    return np.int64(left)
+    return int64(left)
 
 
 @kernel(inner=True)
 def route(
-    split: np.void,
-    features: np.ndarray,
+    split: Record,
+    features: Records,
     rows: Rows,
     block: int,
     start: int,
@@ -106,7 +106,7 @@ def split_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
     """Partition the block's active rows in each node that this step expands."""
     for job in growth.jobs[: growth.progress[0].jobs]:
         if job.parent != NO_NODE:
-            start, stop = np.int64(rows.bounds[job.parent, block, 0]), np.int64(rows.bounds[job.parent, block, 1])
+            start, stop = int64(rows.bounds[job.parent, block, 0]), int64(rows.bounds[job.parent, block, 1])
             middle, left = start, growth.nodes[job.parent].left
             if stop > start:
                 split, codes, spare = growth.splits[job.parent], growth.codes[thread], growth.spare[thread]
@@ -119,7 +119,7 @@ def split_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
 def apply_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread: int) -> None:
     """Write each row's leaf value. The active rows are mostly in place already, and the idle ones are moved now."""
     spans, codes, spare = growth.spans[thread], growth.codes[thread], growth.spare[thread]
-    limits = (rows.blocks[block], np.int64(rows.bounds[0, block, 1]), rows.blocks[block + 1])
+    limits = (rows.blocks[block], int64(rows.bounds[0, block, 1]), rows.blocks[block + 1])
     for idle in range(2):
         spans[0, 0], spans[0, 1] = limits[idle], limits[idle + 1]
         for index in range(growth.progress[0].size):
@@ -127,7 +127,7 @@ def apply_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
             if start == stop or split.feature < 0:
                 middle = stop
             elif not idle and growth.nodes[split.node].left:
-                middle = np.int64(rows.bounds[growth.nodes[split.node].left, block, 1])
+                middle = int64(rows.bounds[growth.nodes[split.node].left, block, 1])
             else:
                 last = split.children[0] == NO_NODE and split.children[1] == NO_NODE
                 middle = route(split, growth.features, rows, block, start, stop, codes, spare, out[: last * out.size])

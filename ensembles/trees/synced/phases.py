@@ -9,6 +9,7 @@ exchanges histograms after BUILD and splits after CHOOSE.
 """
 
 import numpy as np
+from numba import int64
 
 from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, yield_core
 from silvics.ensembles.kernels import kernel
@@ -36,8 +37,8 @@ def _search_run(growth: Growth, task: int, thread: int) -> None:
         node = growth.nodes[job.derived if side else job.built]
         cells, candidate = growth.histograms[node.slot], growth.candidates[2 * index + side, run]
         if side:
-            start, stop = np.int64(growth.first_cells[first]), np.int64(growth.first_cells[last])
-            combine(cells, np.int64(1), built, np.int64(-1), start, stop)
+            start, stop = int64(growth.first_cells[first]), int64(growth.first_cells[last])
+            combine(cells, int64(1), built, int64(-1), start, stop)
         search(cells, growth.features, first, last, rules, node, scratch, candidate)
 
 

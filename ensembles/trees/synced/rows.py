@@ -76,4 +76,4 @@ def rows_of(shard: Shard, layout: Layout, crew: Crew, nodes: int, planes: int) -
     count = -(-max(-(-size // BLOCK_ROWS), 1) // crew.size) * crew.size
     count = max(1, min(count, size // _LEAST_BLOCK_ROWS))
     blocks, bounds = np.arange(count + 1) * size // count, np.empty((nodes, count, 2), np.int32)
-    return Rows(*table, active, classes, order, blocks, bounds, shard.start)
+    return Rows._make((*table, active, classes, order, blocks, bounds, shard.start))

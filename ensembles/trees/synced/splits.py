@@ -1,11 +1,12 @@
 """The best split of a node, from its histogram. Ties go to the first feature, and then to the first cut."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.state import Record, Records
 
 # Rows of a thread's `sums`: the codes in use and their running sums, and categories in order.
 _CODES, _GRADIENTS, _HESSIANS, _SORTED = 0, 1, 2, 3
@@ -29,7 +30,7 @@ def _score(gradient: float, hessian: float, value: float) -> float:
 
 
 @kernel(inner=True)
-def _accumulate(cells: np.ndarray, categorical: int, rules: np.void, sums: np.ndarray, keys: np.ndarray) -> int:
+def _accumulate(cells: np.ndarray, categorical: int, rules: Record, sums: np.ndarray, keys: np.ndarray) -> int:
     """List the codes in use with running sums, categories in order of their step. Returns how many."""
     size = uint64(len(cells))
     if categorical:
@@ -47,7 +48,7 @@ def _accumulate(cells: np.ndarray, categorical: int, rules: np.void, sums: np.nd
         gradients, hessians = gradients + gradient, hessians + hessian
         sums[_CODES, used], sums[_GRADIENTS, used], sums[_HESSIANS, used] = code, gradients, hessians
         used += uint64((gradient | hessian) != 0)
-    return np.int64(used)
+    return int64(used)
 
 
 @kernel(inner=True)
@@ -55,9 +56,9 @@ def _newton_gains(
     sums: np.ndarray,
     moved: tuple[int, int],
     total: tuple[int, int],
-    rules: np.void,
-    node: np.void,
-    feature: np.void,
+    rules: Record,
+    node: Record,
+    feature: Record,
     out: np.ndarray,
 ) -> None:
     """The gain of each cut, or 0 where it is not allowed, with the `moved` cell on the left."""
@@ -109,7 +110,7 @@ def _merge_classes(histogram: np.ndarray, first: int, merged: np.ndarray) -> Non
 
 @kernel(inner=True)
 def _gini_gains(
-    histogram: np.ndarray, first: int, used: int, missing_left: int, sums: np.ndarray, room: np.ndarray, rules: np.void
+    histogram: np.ndarray, first: int, used: int, missing_left: int, sums: np.ndarray, room: np.ndarray, rules: Record
 ) -> None:
     """With a plane a class, each cut's fall in Gini impurity in `room[0]`. It is 0 where a side is too small."""
     squares, weight, missing = 0.0, 0.0, 0
@@ -135,19 +136,19 @@ def _gini_gains(
 
 
 @kernel(inline=True)
-def _goes_left(split: np.void, code: int) -> int:
+def _goes_left(split: Record, code: int) -> int:
     return (split.goes_left[code >> 3] >> (code & 7)) & 1
 
 
 @kernel(inner=True)
-def _describe(histogram: np.ndarray, feature: np.void, rules: np.void, node: np.void, split: np.void) -> None:
+def _describe(histogram: np.ndarray, feature: Record, rules: Record, node: Record, split: Record) -> None:
     """Fill in each side's rows, cover and value: the step, or with a plane a class, the heaviest class."""
     for side in range(2):
         hessians, most = 0, -1
         for plane in range(len(histogram)):
             gradients = 0
             for code in range(feature.size):
-                mask = -np.int64(_goes_left(split, code) != side)
+                mask = -int64(_goes_left(split, code) != side)
                 gradients += histogram[plane, feature.first_cell + code, 0] & mask
                 hessians += histogram[plane, feature.first_cell + code, 1] & mask
             if gradients > most:
@@ -160,7 +161,7 @@ def _describe(histogram: np.ndarray, feature: np.void, rules: np.void, node: np.
 
 
 @kernel(inner=True)
-def _take(split: np.void, feature: np.void, sums: np.ndarray, used: int, at: int, missing_left: int) -> None:
+def _take(split: Record, feature: Record, sums: np.ndarray, used: int, at: int, missing_left: int) -> None:
     """Send left the first `at + 1` codes in use. Other categories go the way of missing values."""
     if feature.categorical:
         split.cut = -1
@@ -178,13 +179,13 @@ def _take(split: np.void, feature: np.void, sums: np.ndarray, used: int, at: int
 @kernel(inner=True)
 def search(
     histogram: np.ndarray,
-    features: np.ndarray,
+    features: Records,
     begin: int,
     end: int,
-    rules: np.void,
-    node: np.void,
+    rules: Record,
+    node: Record,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
-    split: np.void,
+    split: Record,
 ) -> None:
     """Fill `split` from features `begin` to `end`, trying those that the node draws."""
     split.feature, split.gain = -1, (rules.min_gain if begin < end else -1.0)
@@ -222,9 +223,7 @@ def search(
                 phase = uniform(node.key, index + 2 + len(features))
                 for cut in range(rules.cuts + has_missing):
                     tried = (
-                        min(np.int64((cut + phase) * (used - 1) / rules.cuts), used - 1)
-                        if cut < rules.cuts
-                        else used - 1
+                        min(int64((cut + phase) * (used - 1) / rules.cuts), used - 1) if cut < rules.cuts else used - 1
                     )
                     if float_bits(gains[tried]) > most:
                         most, at = float_bits(gains[tried]), tried
@@ -236,7 +235,7 @@ def search(
                     at += 1
                 heavier_left = 2 * (sums[_HESSIANS, at] >> 1) >= total[1] - sums[_HESSIANS, at]
                 split.feature, split.gain, best = index, gains[at], index
-                _take(split, feature, sums, used, at, missing_left if has_missing else np.int64(heavier_left))
+                _take(split, feature, sums, used, at, missing_left if has_missing else int64(heavier_left))
     if split.feature < 0:
         for byte in range(32):
             split.goes_left[byte] = 255

@@ -4,7 +4,7 @@ A histogram cell is two int64: the sum of gradients, and the sum of hessians abo
 Features are numbered as stored here: the dense ones, then the sparse ones.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,10 @@ BLOCK_ROWS = 1 << 16
 PANEL_FEATURES = 32
 WORDS_A_FEATURE = 264  # not a power of two, or the first codes of all features would compete for one cache set
 NO_NODE = -1
+
+Record = Any
+"""An item of one of the dtypes below, whose fields kernels read as attributes. `Records` is an array of them."""
+Records = Any
 
 
 def _fields(**kinds: str) -> np.dtype:
@@ -60,20 +64,20 @@ A finished tree is its splits, breadth first. Their `children` are later splits,
 class Growth(NamedTuple):
     """One tree in the making."""
 
-    rules: np.ndarray  # (1,) RULES
-    progress: np.ndarray  # (1,) PROGRESS
+    rules: Records  # (1,) RULES
+    progress: Records  # (1,) PROGRESS
     tickets: np.ndarray  # int64 counters through which threads share tasks
-    features: np.ndarray  # FEATURE
+    features: Records  # FEATURE
     first_cells: np.ndarray  # (features + 2,) uint64: each feature's, then a cell for the total, then the end
-    nodes: np.ndarray  # NODE
-    splits: np.ndarray  # SPLIT, by node
+    nodes: Records  # NODE
+    splits: Records  # SPLIT, by node
     heap: np.ndarray  # int64: the leaves that could split
-    jobs: np.ndarray  # JOB
-    candidates: np.ndarray  # (2 * jobs, runs of features) SPLIT
+    jobs: Records  # JOB
+    candidates: Records  # (2 * jobs, runs of features) SPLIT
     histograms: np.ndarray  # (slots, planes, cells, 2) int64. The first slots are the threads' own.
     free: np.ndarray  # int64 slots
     marks: np.ndarray  # (jobs * panels,) int64: whether that part of a histogram is empty, filled or being written
-    tree: np.ndarray  # SPLIT
+    tree: Records  # SPLIT
     sums: np.ndarray  # (threads, 4, 256) int64: room for the split search
     gains: np.ndarray  # (threads, 4, 256) float64: likewise
     merged: np.ndarray  # (threads, 256, 2) int64: likewise
