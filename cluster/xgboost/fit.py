@@ -72,7 +72,8 @@ class _Learner:
 
 def _trees(rounds: Sequence[np.ndarray], _: np.ndarray, layout: Layout) -> Trees:
     """XGBoost saw code c as the number c - 1. It parts the missing from all numbers by sending those right."""
-    forest = joined(rounds)["learner"]["gradient_booster"]["model"]
+    learner = joined(rounds)["learner"]
+    forest = learner["gradient_booster"]["model"]
     foreign = ForeignTrees.of(forest["trees"], len(layout))
     ordered = (foreign.features != LEAF) & ~layout.categorical[foreign.features]
     last_codes, thresholds = np.ceil(foreign.conditions[ordered]).astype(np.int64), np.zeros(len(ordered))
@@ -84,4 +85,5 @@ def _trees(rounds: Sequence[np.ndarray], _: np.ndarray, layout: Layout) -> Trees
     }
     foreign = foreign.mirrored(ordered & (foreign.conditions <= 0))
     widest = layout.sizes[layout.categorical].max(initial=1) - 1
-    return foreign.native(thresholds, goes_left, np.array(forest["tree_info"]), len(layout), widest)
+    trees = foreign.native(thresholds, goes_left, np.array(forest["tree_info"]), len(layout), widest)
+    return replace(trees, values=trees.values * float(learner["attributes"]["unit"]))

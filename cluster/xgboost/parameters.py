@@ -1,7 +1,7 @@
 """Our settings as XGBoost's."""
 
 from math import isinf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ _HONOURED = {
 _ALWAYS = {"min_samples_leaf": 1, "max_cuts": 255, "sampling": "uniform"}
 
 
+class Units(NamedTuple):
+    """What XGBoost is given as 1. It ignores gains below 1e-6 and squares in float32, so scale matters to it."""
+
+    target: float
+    weight: float
+
+
 def check_honoured(settings: Boosting) -> None:
     if settings.engine == "native":
         raise InputError('The native engine runs on CPUs alone. For device = "cuda", set engine = "xgboost".')
@@ -40,12 +47,13 @@ def check_honoured(settings: Boosting) -> None:
         raise InputError(f"XGBoost cannot honour monotonic_cst with the {settings.loss} loss. Use the native engine.")
 
 
-def parameters(settings: Boosting, target: Target, directions: np.ndarray) -> dict[str, Any]:
+def parameters(settings: Boosting, target: Target, directions: np.ndarray, units: Units) -> dict[str, Any]:
     """`settings` are resolved. XGBoost rounds a share of the features down, so it is given half a feature more."""
     loss, classes = loss_of(target)[0], len(target.classes or ())
     per_tree = features_tried(settings.max_features_per_tree, len(directions))
     per_node = features_tried(settings.max_features or 1.0, per_tree)
-    particular = {
+    gradient = units.weight * (1.0 if loss.by_quantile else units.target)
+    particular: dict[str, dict[str, Any]] = {
         "log_loss": {"objective": "multi:softprob", "num_class": classes} if classes > 2 else {},
         "quantile": {"quantile_alpha": target.loss_parameter},
         "tweedie": {"tweedie_variance_power": target.loss_parameter},
@@ -62,11 +70,11 @@ def parameters(settings: Boosting, target: Target, directions: np.ndarray) -> di
         "grow_policy": "lossguide" if settings.max_leaf_nodes else "depthwise",
         "max_leaves": settings.max_leaf_nodes or 0,
         "max_depth": settings.max_depth or 0,
-        "min_child_weight": settings.min_hessian_leaf,
+        "min_child_weight": (settings.min_hessian_leaf or 0) / units.weight,
         "max_delta_step": 0 if isinf(loss.max_step) else loss.max_step,
-        "gamma": settings.min_gain,
-        "alpha": settings.l1_regularization,
-        "lambda": settings.l2_regularization,
+        "gamma": settings.min_gain * units.weight / gradient**2,
+        "alpha": settings.l1_regularization / gradient,
+        "lambda": (settings.l2_regularization or 0) / units.weight,
         "subsample": settings.subsample,
         "colsample_bytree": min(1, (per_tree + 0.5) / len(directions)),
         "colsample_bynode": min(1, (per_node + 0.5) / per_tree),

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from math import frexp
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from silvics.cluster.xgboost.parameters import BINS, parameters
+from silvics.cluster.xgboost.parameters import BINS, Units, parameters
 from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.encoding.folds import GAP, HELD_BACK, UNUSED
 from silvics.ensembles.encoding.table import Shard, Table
@@ -17,10 +18,10 @@ from silvics.ensembles.learners.booster import constraints
 from silvics.ensembles.learners.rounds import Round, State, states_of, visit
 from silvics.ensembles.losses import loss_of
 from silvics.ensembles.settings import Boosting
-from silvics.ensembles.site import Site
+from silvics.ensembles.site import Site, all_max
 from silvics.ensembles.threads import Crew
 
-_BATCH_CELLS = 1 << 23
+_BATCH_CELLS, _WIDEST_RESIDUAL = 1 << 23, 1024
 _NUMBERS = np.append(np.nan, np.arange(255)).astype(np.float32)  # what XGBoost sees for each code
 
 
@@ -32,8 +33,8 @@ class Rounds:
     ) -> None:
         self.site, self.layout, self.outputs = site, table.encoding.layout, outputs
         self.loss, self.states = loss_of(table.encoding.target)[0], states_of(table, outputs)
-        directions, self.usable = constraints(settings, table)
-        self.parameters = parameters(settings, table.encoding.target, directions) | {"nthread": site.threads}
+        self.settings, self.target, self.heaviest = settings, table.encoding.target, heaviest
+        self.directions, self.usable = constraints(settings, table)
         lowest, part = GAP + 1 if holds_back else HELD_BACK, int(table.has_valid)
         self.training = self._where(0, lambda folds: (folds >= lowest) & (folds != UNUSED))
         self.watched = self._where(part, lambda folds: folds == HELD_BACK) if holds_back or part else None
@@ -46,9 +47,10 @@ class Rounds:
         booster, training, watched = self._prepared
         booster.update(training, number)
         if self.watched:
+            unit = np.float64(self._units.target)
             steps, first = booster.predict(watched, output_margin=True).reshape(-1, self.outputs), 0
             for state, rows in self.watched:
-                state.steps[:, rows], first = steps[first : first + len(rows)].T, first + len(rows)
+                state.steps[:, rows], first = steps[first : first + len(rows)].T * unit, first + len(rows)
         return (np.frombuffer(booster[number : number + 1].save_raw("ubj"), np.uint8),)
 
     def step(self, states: Sequence[State]) -> None:
@@ -59,14 +61,25 @@ class Rounds:
         return [(state, rows) for state in states if len(rows := np.flatnonzero(chosen(state.shard.folds)))]
 
     @cached_property
+    def _units(self) -> Units:
+        """Powers of two, so that dividing by them rounds nothing."""
+        residuals = (state.shard.y[rows] - state.margins[0, rows] for state, rows in self.training)
+        sizes = [np.abs(part).max() for part in residuals if self.loss.link == "identity"]
+        widest = all_max(self.site.group, np.array([max(sizes, default=0.0)]))[0] / _WIDEST_RESIDUAL
+        return Units(2.0 ** frexp(widest)[1], min(1.0, 2.0 ** frexp(self.heaviest)[1]))
+
+    @cached_property
     def _prepared(self) -> tuple[xgboost.Booster, xgboost.DMatrix, xgboost.DMatrix]:
         """Every worker of a ring makes the same matrices, even of no rows."""
+        wanted = parameters(self.settings, self.target, self.directions, self._units) | {"nthread": self.site.threads}
         options: dict[str, Any] = {"max_bin": BINS, "nthread": self.site.threads, "enable_categorical": True}
         training = watched = xgboost.QuantileDMatrix(_Feed(lambda: self._batches(self.training, True)), **options)
         if (rows := self.watched) is not None:
             watched = xgboost.QuantileDMatrix(_Feed(lambda: self._batches(rows, False)), ref=training, **options)
         earlier = bytearray(ubjson.dumps(joined(self.earlier))) if self.earlier else None
-        return xgboost.Booster(self.parameters, [training, watched], earlier), training, watched
+        booster = xgboost.Booster(wanted, [training, watched], earlier)
+        booster.set_attr(unit=repr(self._units.target))
+        return booster, training, watched
 
     def _batches(self, chosen: list[tuple[State, np.ndarray]], trains: bool) -> Iterator[dict[str, Any]]:
         """Residuals take the place of targets where they can, since float32 would lose a large mean's digits."""
@@ -79,8 +92,8 @@ class Rounds:
                 codes, y = _codes(state.shard, self.layout, rows), state.shard.y[rows]
                 codes[~self.usable], margins = 0, state.margins[:, rows].T * trains
                 if self.loss.link == "identity":
-                    y, margins = y - margins[:, 0], np.zeros_like(margins)
-                data, weights = _NUMBERS[np.ascontiguousarray(codes.T)], state.shard.weights[rows]
+                    y, margins = (y - margins[:, 0]) / self._units.target, np.zeros_like(margins)
+                data, weights = _NUMBERS[np.ascontiguousarray(codes.T)], state.shard.weights[rows] / self._units.weight
                 yield {"data": data, "label": y, "weight": weights, "base_margin": margins, **kinds}
                 state.shard.space.rest()
 

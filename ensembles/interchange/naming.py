@@ -13,6 +13,8 @@ from silvics.ensembles.encoding import values
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.interchange.foreign import require, whole
 
+_UNSIGNED = {12: np.uint16, 14: np.uint32, 16: np.uint64}  # by XGBoost's code for the type: it stores them signed
+
 
 @dataclass(frozen=True)
 class Names:
@@ -66,19 +68,17 @@ class Names:
 
 
 def _stored_categories(entry: Mapping[str, Any] | None) -> list[Any]:
-    """XGBoost may count a name's characters as its bytes, so only ASCII names can be relied on."""
+    """Under `values`, XGBoost may have counted a name's characters as its bytes, so only ASCII can be relied on."""
     if entry is None:
         return []
-    content = whole(entry["values"])
+    content = whole(entry["utf8_bytes" if "utf8_bytes" in entry else "values"])
     if "offsets" not in entry:
-        return content.tolist()
-    if np.any((content < 0) | (content > 127)):
+        return content.astype(_UNSIGNED.get(entry["type"], np.int64)).tolist()
+    text, cuts = content.astype(np.uint8).tobytes(), whole(entry["offsets"])
+    if "values" in entry and not text.isascii():
         return []
-    text, cuts = content.astype(np.uint8).tobytes().decode(), whole(entry["offsets"])
-    require(
-        np.all(np.diff(cuts, prepend=0) >= 0) and cuts.max(initial=0) == len(text), "category names are cut wrongly"
-    )
-    return [text[start:stop] for start, stop in pairwise(cuts)]
+    require(np.all(np.diff(cuts, prepend=0) >= 0) and cuts.max(initial=0) == len(text), "a name is cut wrongly")
+    return [text[start:stop].decode() for start, stop in pairwise(cuts)]
 
 
 def _ranked(given: Sequence[Any], what: str) -> tuple[pa.Array, np.ndarray]:

@@ -63,8 +63,8 @@ def test_it_is_xgboost_on_the_raw_values_where_bins_are_exact(target):
         ("grade", {"class_weight": "balanced", "max_features": 0.5, "subsample": 0.8}),
         ("count", {"loss": "poisson"}),
         ("count", {"loss": "tweedie", "tweedie_power": 1.2}),
-        ("amount", {"loss": "absolute_error"}),
-        ("amount", {"loss": "quantile", "quantile": 0.8, "max_features_per_tree": 0.8}),
+        ("amount", {"loss": "absolute_error", "learning_rate": 0.3}),
+        ("amount", {"loss": "quantile", "quantile": 0.8, "learning_rate": 0.5, "max_features_per_tree": 0.8}),
     ],
 )
 def test_it_learns_as_well_as_the_native_engine(target, params):
@@ -97,6 +97,14 @@ def test_constraints_hold_and_a_large_mean_keeps_its_digits():
     predictions = model.predict(x)
     assert (np.diff(predictions) >= 0).all()
     np.testing.assert_allclose(predictions - 1e9, x.a, atol=1.1)
+
+
+@pytest.mark.parametrize(("scale", "weight"), [(1e-8, 1), (1e20, 1), (1, 1e-9)])
+def test_units_do_not_matter(scale, weight):
+    frame, targets = fits.mixed(500)
+    plain = train(frame, targets["amount"], max_depth=2)
+    scaled = train(frame, targets["amount"] * scale, columns={"w": weight}, options={"weight": "w"}, max_depth=2)
+    np.testing.assert_allclose(scaled.predict(frame) / scale, plain.predict(frame), atol=1e-3)
 
 
 @pytest.mark.parametrize(

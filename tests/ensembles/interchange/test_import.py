@@ -132,6 +132,16 @@ def test_unnamed_features_and_pruned_nodes():
         np.testing.assert_allclose(model.predict(rows), booster.predict(matrix(x)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "uint32", "int64"])
+def test_integer_categories_keep_their_values(dtype):
+    ends = np.array([np.iinfo(dtype).max, 1, np.iinfo(dtype).min], dtype)
+    frame = pd.DataFrame({"kind": pd.Categorical(np.tile(ends, 9))})
+    booster = xgboost.train({"nthread": 1}, matrix(frame, np.arange(27) % 3), 3)
+    for format in ("json", "ubj"):
+        model = silvics.from_xgboost(booster.save_raw(format), target="y")
+        np.testing.assert_allclose(model.predict(frame.astype(dtype)), booster.predict(matrix(frame)), atol=1e-5)
+
+
 def test_more_categories_than_a_split_can_list():
     frame = probes(booster := boosted(shops=400), 400)
     model = silvics.from_xgboost(booster, target="y")
@@ -151,6 +161,10 @@ def test_categories_that_the_file_lacks_must_be_given(why):
         else xgboost.DMatrix(codes, y, feature_types=["q", "c"], enable_categorical=True)
     )
     booster = xgboost.train({"nthread": 1}, rows, 5)
+    if why == "accents" and b"utf8_bytes" in booster.save_raw():  # a later XGBoost saves them properly
+        ours = silvics.from_xgboost(booster, target="y").predict(frame)
+        np.testing.assert_allclose(ours, booster.predict(rows), atol=1e-5)
+        return
     for categories, message in (
         (None, "lacks the categories of 'colour'"),
         ({"colour": names[:2]}, "over 2 categories"),
