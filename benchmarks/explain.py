@@ -22,11 +22,11 @@ def compare(name: str, model: silvics.Model, rows: pd.DataFrame) -> None:
         model.explain(rows[:8], method=method)
     ours, found = timed(partial(model.explain, rows, threads=THREADS), 3)
     along_path, _ = timed(partial(model.explain, rows, method="path", threads=THREADS), 3)
-    theirs, wanted = timed(partial(booster.predict, matrix, pred_contribs=True))
+    theirs, wanted = timed(partial(booster.predict, matrix, pred_contribs=True), 3)
     folding = np.eye(len(encoder.columns) + 1)[[*(feature.column for feature in encoder.features), -1]]
     difference = float(np.abs(found.to_numpy() - (wanted @ folding).reshape(len(rows), -1)).max())
     speeds = (f"{len(rows) / seconds:,.0f}" for seconds in (ours, theirs, along_path))
-    show(name, len(rows), *speeds, f"{theirs / ours:.0f}x", f"{difference:.0e}")
+    show(name, len(rows), *speeds, f"{theirs / ours:.1f}x", f"{difference:.0e}")
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
     table = pd.DataFrame(x, columns=[f"c{index}" for index in range(x.shape[1])]).assign(y=y)
     print("XGBoost", xgboost.__version__)
     show("model", "rows", "SHAP rows/s", "XGBoost rows/s", "path rows/s", "SHAP against XGBoost", "largest difference")
-    for depth, rows in ((3, 20_000), (6, 4000), (8, 2000), (12, 500)):
+    for depth, rows in ((3, 20_000), (6, 4000), (8, 1024), (12, 256)):
         model = silvics.train(table, "y", params={"n_estimators": 100, "max_depth": depth})
         compare(f"100 trees of depth {depth}", model, table[:rows])
     compare(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import issparse
+from scipy.sparse import sparray
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.portions import positioned
@@ -49,7 +49,8 @@ def sample(model: Model, source: Source, compute: Compute, rows: int = ROWS, *, 
 
 def _draw(shared: tuple[Model, bool, int], piece: Piece) -> _Drawn:
     """The rows with the lowest hashes of their position."""
-    (model, labelled, rows), schema, kept = shared, piece.source.schema, []
+    (model, labelled, rows), schema = shared, piece.source.schema
+    kept: list[_Drawn] = []
     unlabelled = (
         (start, batch, [Truth(np.zeros(len(batch)), np.ones(len(batch)))])
         for start, batch in positioned(piece, model.inputs)
@@ -61,7 +62,7 @@ def _draw(shared: tuple[Model, bool, int], piece: Piece) -> _Drawn:
         chosen = chosen[np.argsort(draws[chosen], kind="stable")[:rows]]
         some = batch.take(chosen)
         table = {name: as_type(some.column(name), schema.field(name).type) for name in some.table.schema.names}
-        some = Batch(pa.record_batch(table), some.matrix.toarray() if issparse(some.matrix) else some.matrix)  # type: ignore[union-attr]
+        some = Batch(pa.record_batch(table), some.matrix.toarray() if isinstance(some.matrix, sparray) else some.matrix)
         kept = [_lowest([*kept, _Drawn(draws[chosen], some, Truth(truth.y[chosen], truth.weights[chosen]))], rows)]
     return kept[0]
 

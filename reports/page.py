@@ -28,7 +28,7 @@ from silvics.reports.style import SERIES
 from silvics.reports.subjects import MOST_COLUMNS, Subject, importance_across
 from silvics.reports.verdict import ROWS, Verdict, intervals_of, metric_title
 
-_MOST_CLASSES = 12
+_MOST_CLASSES = 30
 
 
 class Figure(NamedTuple):
@@ -52,8 +52,8 @@ def _learning(subject: Subject) -> Iterator[Figure]:
         by_rows = {ROWS[split]: curve for split, curve in learnt.items() if split != "members"}
         drawn = plots.learning(learnt["members"], by_rows, unit, metric_title(curve_metric(model)))
         yield Figure("Learning curve", "The loss on a sample, as the ensemble grows.", drawn)
-    rounds = curves.pop("rounds", None)
-    for name, curve in curves.items() if rounds is not None and len(rounds) > 1 else ():
+    rounds = curves.pop("rounds", np.empty(0))
+    for name, curve in curves.items() if len(rounds) > 1 else ():
         stopping = name in model.card.metrics.get("stopping", ())
         drawn = plots.learning(rounds, {ROWS["stopping" if stopping else "train"]: curve}, unit, metric_title(name))
         if stopping:
@@ -64,7 +64,7 @@ def _learning(subject: Subject) -> Iterator[Figure]:
 
 def _diagnostics(found: ClassPlots | ResidualGrid, target: Target) -> Iterator[Figure]:
     if isinstance(found, ResidualGrid):
-        caption = "A larger dot holds more rows. The mean should lie along zero."
+        caption = "A larger dot holds more rows."
         yield Figure("Residuals by prediction", caption, plots.residuals_by_prediction(found))
         yield Figure("Residuals", "The outermost bars hold all that lies beyond.", plots.residual_histogram(found))
     elif curves := sorted(found.curves, key=lambda curve: -found.confusion[curve.label].sum())[: len(SERIES)]:
@@ -118,6 +118,18 @@ def _typical(column: ColumnSummary) -> str:
     return " to ".join(dict.fromkeys(shown[:1] + shown[-1:]))
 
 
+def _percent(share: float, digits: int = 0) -> str:
+    return f"{share:.{digits}%}"
+
+
+def _beside(value: float, greatest: float) -> str:
+    """With the decimals that give the greatest of its kind three digits."""
+    if not 1e-6 < greatest < 1e12:
+        return f"{value:.3g}"
+    decimals = max(0, 2 - int(np.floor(np.log10(greatest))))
+    return f"{round(value, decimals) + 0:,.{decimals}f}"
+
+
 @cache
 def _templates() -> Environment:
     """Whatever a template prints is escaped, and its control characters are spelt out, unless it is marked as ours."""
@@ -131,9 +143,10 @@ def _templates() -> Environment:
     )
     environment.filters |= {
         "base64": lambda data: b64encode(data).decode(),
+        "beside": _beside,
         "in_brief": text.in_brief,
         "metric": metric_title,
-        "percent": lambda share, digits=0: f"{share:.{digits}%}",
+        "percent": _percent,
         "size": text.size_text,
         "typical": _typical,
     }

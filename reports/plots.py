@@ -1,6 +1,7 @@
 """The plots of a report."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def residuals_by_prediction(grid: ResidualGrid) -> str:
         common = totals >= 0.01
         _lines(axes, [(x[common], grid.shares[common] @ y / totals[common])], ["mean"], color=AMBER)
         axes.axhline(0, **_GUIDE)
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
         return svg(axes)
 
 
@@ -96,6 +97,9 @@ def dependence(
     outcome, names = ("probability", classes) if classes else (f"predicted {target.name}", [])
     if len(classes) == 2:
         outcome, names = f"probability of {classes[target.positive]}", []
+    if len(names) > len(SERIES):  # those that move most
+        moving = np.sort(np.argsort(-np.ptp(found.means, axis=0), kind="stable")[: len(SERIES)])
+        found, names = replace(found, means=found.means[:, moving]), [names[index] for index in moving]
     with plot(size=_SMALL) as axes:
         axes.set_title(short(title, 40))
         if found.ordered:
@@ -106,7 +110,7 @@ def dependence(
             _lines(axes, [(means, places) for means in found.means.T], names, marker="o", linestyle="")
             axes.set_yticks(places, [short(label(value), 16) for value in found.values.to_pylist()])
             axes.set(xlabel=short(outcome, 32), xlim=limits, ylim=(len(places) - 0.4, -0.6))
-            axes.xaxis.set_major_locator(MaxNLocator(5))
+            axes.xaxis.set_major_locator(MaxNLocator(3))
         return rendered(axes, format)
 
 

@@ -63,15 +63,19 @@ def picture(steps: Sequence[Step], format: str = "svg") -> bytes:
     reach = max(abs(step.value - middle) for step in steps) or 1.0
     classes, traced = len({step.output for step in steps}) > 1, steps[0].taken
     with style.plot(size=size) as axes:
-        axes.get_figure(root=True).set_layout_engine("none")  # type: ignore[union-attr]
-        axes.set(position=(0, 0, 1, 1), xlim=(-0.05, size[0] - 0.05), ylim=(size[1] - _DOWN / 2, -_DOWN / 2))
+        axes.set_position((0, 0, 1, 1))
+        axes.set(xlim=(-0.05, size[0] - 0.05), ylim=(size[1] - _DOWN / 2, -_DOWN / 2))
         axes.set_axis_off()
         for index, step in enumerate(steps):
             x, y = step.depth * _ACROSS, lines[index] * _DOWN
             for child in children[index]:
                 bend, to, taken = x + (_WIDTH + _ACROSS) / 2, lines[child] * _DOWN, steps[child].taken
-                line = {"color": style.INK if taken else "#b9c4bd", "linewidth": 1.8 if taken else 1, "zorder": taken}
-                axes.plot([x + _WIDTH, bend, bend, x + _ACROSS], [y, y, to, to], **line)  # type: ignore[arg-type]
+                line: Any = {
+                    "color": style.INK if taken else "#b9c4bd",
+                    "linewidth": 1.8 if taken else 1,
+                    "zorder": taken,
+                }
+                axes.plot([x + _WIDTH, bend, bend, x + _ACROSS], [y, y, to, to], **line)
             by_value = style.GREEN if step.value >= middle else style.AMBER
             colour = style.SERIES[step.output % len(style.SERIES)] if classes else by_value
             fill = to_rgba(colour, 0.05 + 0.33 * abs(step.value - middle) / reach)

@@ -165,7 +165,9 @@ def row(options: Namespace) -> Result:
     rows = [*([name, held.get(name), parts[name]] for name in ranked), ["margin", None, sum(parts.values())]]
     path = _shown(model.path(one, tree=options.tree), options)
     text = paragraphs(
-        safe(f"Row {options.row:,} is predicted as {label(prediction)}. The margin is {explainer.meaning(output)}."),
+        safe(
+            f"Row {options.row:,} is predicted as {label(prediction)}. The margin is {explainer.meaning(int(output))}."
+        ),
         table(["column", "value", "contribution"], rows),
         f"Its path through tree {options.tree}:",
         path.text,

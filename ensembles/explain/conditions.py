@@ -2,6 +2,7 @@
 
 import calendar
 from datetime import datetime, timedelta
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from silvics.ensembles.encoding.values import Kind
 
 _EPOCH = datetime(1970, 1, 1)
 _LAST_SECOND = 6e10  # beyond it a count of seconds has no date to be shown as
+_FEW_CATEGORIES = 20
 _CYCLES = {"month": (1, calendar.month_abbr[1:]), "weekday": (0, calendar.day_abbr[:])}
 
 
@@ -46,20 +48,21 @@ def in_units(kind: Kind, value: float) -> str:
     return label(_EPOCH + span) if kind == Kind.TIMESTAMP else str(span)
 
 
-def _by_members(name: str, vocabulary: pa.Array, left: np.ndarray, most: int) -> tuple[str, str]:
-    """The side with fewer categories lists them, and the other has the rest."""
+def _by_members(name: str, vocabulary: pa.Array, left: np.ndarray, letters: int) -> tuple[tuple[str, str], bool]:
+    """The side with fewer categories lists them, and the other has the rest. With whether all of them fitted."""
     lists_left = bool(2 * left.sum() <= len(left))
     chosen = np.flatnonzero(left == lists_left)
-    listed = ", ".join(map(label, vocabulary.take(chosen[:most]).to_pylist()))
-    listed += f" and {len(chosen) - most:,} more" * (len(chosen) > most)
+    members = list(map(label, vocabulary.take(chosen[:letters]).to_pylist()))
+    fitting = max(1, sum(length <= letters for length in accumulate(len(member) + 2 for member in members)))
+    listed = ", ".join(members[:fitting]) + f" and {len(chosen) - fitting:,} more" * (len(chosen) > fitting)
     among, others = f"{name} in {{{listed}}}", f"{name} not in {{{listed}}}"
     if len(chosen) == 1:
         among, others = f"{name} is {listed}", f"{name} is not {listed}"
-    return (among, others) if lists_left else (others, among)
+    return (among, others) if lists_left else (others, among), fitting == len(chosen)
 
 
 def _by_category(
-    feature: Feature, column: Column, test: float | np.ndarray, missing_left: bool, nullable: bool, most: int
+    feature: Feature, column: Column, test: float | np.ndarray, missing_left: bool, nullable: bool, letters: int
 ) -> tuple[str, str]:
     """A split on a target mean or a count is shown as the categories that it parts, unless those are too many."""
     name, vocabulary = column.name, column.vocabulary
@@ -72,8 +75,8 @@ def _by_category(
     if not min(counts := (int(left.sum()), int((~left).sum()))):
         known = f"{name} is known", f"{name} is missing or new"
         return known if counts[0] else known[::-1]
-    sides = _by_members(name, vocabulary, left, most)
-    if feature.table is not None and min(counts) > most:
+    sides, whole = _by_members(name, vocabulary, left, letters)
+    if feature.table is not None and not whole and min(counts) > _FEW_CATEGORIES:
         low, high = (f"{float(test):.6g} ({count:,} categories)" for count in counts)
         sides = f"{feature.name} <= {low}", f"{feature.name} > {high}"
     return _ended(sides, " or missing or new" * nullable, missing_left)
@@ -96,14 +99,14 @@ def _by_order(feature: Feature, column: Column, threshold: float) -> tuple[str, 
 
 
 def conditions(
-    feature: Feature, column: Column, test: float | np.ndarray, missing_left: bool, nullable: bool, most: int
+    feature: Feature, column: Column, test: float | np.ndarray, missing_left: bool, nullable: bool, letters: int
 ) -> tuple[str, str]:
     """For the left and the right side. `test` is a threshold, or the bits of a set of categories.
 
-    At `most` so many categories are named. The way of missing values is shown if the column is `nullable`.
+    A list of categories is cut after so many `letters`. The way of missing values is shown if the column is `nullable`.
     """
     if column.vocabulary is not None:
-        return _by_category(feature, column, test, missing_left, nullable, most)
+        return _by_category(feature, column, test, missing_left, nullable, letters)
     if test >= np.finfo(np.float64).max and not missing_left:
         return f"{column.name} is present", f"{column.name} is missing"
     return _ended(_by_order(feature, column, float(test)), " or missing" * nullable, missing_left)

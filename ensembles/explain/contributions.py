@@ -23,6 +23,7 @@ from silvics.ensembles.trees.trees import LEAF
 Method = Literal["shap", "path"]
 _MOST_ROWS, _MOST_CELLS = 2048, 2**21  # for a thread at a time
 _WORK_A_MINUTE = 2e11
+_OF_CLASSES = {"shares": "probability", "logistic": "log-odds", "softmax": "raw score"}
 
 
 def trees_of(model: Model, wanted: str) -> TreeEnsemble:
@@ -39,7 +40,7 @@ def margin_meaning(target: Target, link: str, output: int | None) -> str:
     if target.classes is None:
         return f"{'the log of ' * (link == 'exp')}the predicted {target.name}"
     subject = f"the named {target.name}" if output is None else f"{target.name} = {classes_of(target)[output]}"
-    return f"the {'probability' if link == 'shares' else 'log-odds'} of {subject}"
+    return f"the {_OF_CLASSES[link]} of {subject}"
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -182,7 +183,8 @@ class Explainer:
         renumbered = np.append(np.cumsum(in_use) - 1, LEAF).astype(np.int32)[trees.features]
         columns = np.array([feature.column for feature in features], np.int64)[in_use]
         layout = (trees.starts[:-1], trees.outputs, self._scales, renumbered, columns, nodes.lefts, nodes.slots)
-        tests = (nodes.sets, trees.thresholds, trees.missing_left, trees.category_sets)
+        words = np.ascontiguousarray(np.pad(trees.category_sets, [(0, 0), (0, 32)])[:, :32]).view("<u8")
+        tests = (nodes.sets, trees.thresholds, trees.missing_left, words)
         arrays = (*layout, *tests, nodes.covers, nodes.means)
         # Loaded arrays are read-only, and a kernel would compile again for those.
-        return Forest(*(np.require(array, requirements="CW") for array in arrays)), np.flatnonzero(in_use)
+        return Forest(*(np.require(array, requirements=["C", "W"]) for array in arrays)), np.flatnonzero(in_use)

@@ -1,6 +1,7 @@
 """How much each of the user's columns matters, by three measures. Each gives the columns with the greatest first."""
 
 from collections.abc import Iterable, Sequence
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from silvics.ensembles.model import Model
 _FEWEST_ROWS = 100
 
 
-def _ranked(names: Iterable[str], values: Iterable[float]) -> dict[str, float]:
+def _ranked(names: Iterable[str], values: Iterable[SupportsFloat]) -> dict[str, float]:
     return dict(sorted(zip(names, map(float, values)), key=lambda pair: -pair[1]))
 
 

@@ -15,7 +15,7 @@ from silvics.ensembles.model import Model
 from silvics.ensembles.records import record
 from silvics.ensembles.trees.links import AVERAGED
 
-_MOST_MEMBERS, _BRIEF_MEMBERS = 255, 8
+_MOST_LETTERS, _BRIEF_LETTERS = 4000, 28
 
 
 @record
@@ -86,7 +86,7 @@ class _Reader:
         worded = partial(
             conditions, feature, column, test, bool(trees.missing_left[slot]), column.name not in self.whole
         )
-        return column.name, list(zip(worded(_MOST_MEMBERS), worded(_BRIEF_MEMBERS)))
+        return column.name, list(zip(worded(_MOST_LETTERS), worded(_BRIEF_LETTERS)))
 
     def path(self, row: Batch) -> set[int]:
         """The nodes from the root to the leaf that the scorer finds for this row."""

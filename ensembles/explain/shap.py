@@ -9,12 +9,13 @@ The product is a polynomial, so Gauss's rule with half as many points as a path 
 the products down the tree and their sums up it. Rows differ only in s, so a vector holds eight of them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import aligned, load, repeated, store, where
+from silvics.ensembles.lanes import aligned, load, repeated, store, viewed, where
 
 BLOCK = 64  # rows that walk together: enough to repay an edge's coefficients, few enough to stay in the first cache
 MOST_POINTS = 64
@@ -35,7 +36,7 @@ class Forest(NamedTuple):
     sets: np.ndarray
     thresholds: np.ndarray
     missing_left: np.ndarray
-    category_sets: np.ndarray
+    category_sets: np.ndarray  # (categorical splits, 4) uint64
     covers: np.ndarray
     means: np.ndarray
 
@@ -63,14 +64,21 @@ class Walk(NamedTuple):
 
 
 @kernel(inline=True)
-def goes_left(forest: Forest, node: int, value: float) -> bool:
-    slot, row = forest.slots[node], forest.sets[node]
+def _goes_left(forest: Forest, node: int, value: float) -> bool:
+    slot, members = forest.slots[node], forest.sets[node]
     if value != value:
         return forest.missing_left[slot]
-    if row < 0:
+    if members < 0:
         return value <= forest.thresholds[slot]
-    code = int(value)
-    return code >> 3 < forest.category_sets.shape[1] and forest.category_sets[row, code >> 3] >> (code & 7) & 1 == 1
+    return forest.category_sets[members, int(value) >> 6] >> uint64(int(value) & 63) & uint64(1) > 0
+
+
+@kernel(inline=True)
+def _bits(words: np.ndarray, codes: Any) -> Any:
+    """Of a set of 256 bits, the one for each of a vector of category codes."""
+    code = viewed(codes + 2.0**52, uint64) & 255  # at that size, a float's last bits are the whole number
+    low, high = where(code < 64, repeated(words[0]), words[1]), where(code < 192, repeated(words[2]), words[3])
+    return where(code < 128, low, high) >> (code & 63) & 1
 
 
 @kernel(inline=True)
@@ -84,16 +92,15 @@ def _test(forest: Forest, walk: Walk, level: int, values: np.ndarray, rows: int)
             left = load(standings, own + row)
             store(standings, own + row, where(left > _FAILED, _PASSES + _FAILS_HERE - left, _FAILED))
         return
-    if forest.sets[parent] >= 0:
-        for row in range(rows):
-            standings[level, row] = _FAILS_HERE + goes_left(forest, parent, values[feature, row])
     threshold, missing = forest.thresholds[slot], repeated(_FAILS_HERE + forest.missing_left[slot])
+    members = forest.sets[parent]
     for row in range(0, rows, 8):
-        if forest.sets[parent] >= 0:
-            here = load(standings, own + row)
-        else:
-            value = load(values, feature * BLOCK + row)
+        value = load(values, feature * BLOCK + row)
+        if members < 0:
             here = where(value <= threshold, _PASSES, where(value > threshold, _FAILS_HERE, missing))
+        else:
+            listed = where(_bits(forest.category_sets[members], value) > 0, repeated(_PASSES), _FAILS_HERE)
+            here = where(value >= 0, listed, missing)
         store(standings, own + row, where(load(standings, before + row) > _FAILS_HERE, here, _FAILED))
 
 
@@ -198,7 +205,7 @@ def add_steps(forest: Forest, values: np.ndarray, rows: int, out: np.ndarray) ->
             block, row, node = position // BLOCK, position % BLOCK, forest.roots[tree]
             while forest.lefts[node] >= 0:
                 feature = forest.features[node]
-                child = forest.lefts[node] + 1 - goes_left(forest, node, values[block, feature, row])
+                child = forest.lefts[node] + 1 - _goes_left(forest, node, values[block, feature, row])
                 for lane in range(forest.means.shape[1]):
                     step = (forest.means[child, lane] - forest.means[node, lane]) * forest.scales[tree]
                     out[block, forest.outputs[tree] + lane, forest.columns[feature], row] += step

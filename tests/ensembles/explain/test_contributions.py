@@ -20,7 +20,7 @@ from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.trees import LEAF, Trees
 
 TRIPS, NEW = trips(), trips(150, seed=1)
-LETTERS = list("abcdefghij")
+LETTERS = ["a", *(f"c{number:03}" for number in range(254))]
 
 
 def model_of(features, thresholds, missing_left, sets, values, covers, width):
@@ -41,7 +41,7 @@ def random_model(random, width):
         open_nodes += 1 if splits else -1
     used = np.array([feature for feature in features if feature != LEAF], int)
     thresholds = np.where(used == 0, np.nan, random.integers(-1, 2, len(used)))
-    sets = random.integers(0, 256, ((used == 0).sum(), 1)).astype(np.uint8)
+    sets = random.integers(0, 256, ((used == 0).sum(), random.choice([1, 9, 32]))).astype(np.uint8)
     leaves = len(used) + 1
     covers = random.integers(0, 4, leaves).astype(float) ** 3
     return model_of(
@@ -65,7 +65,7 @@ def expected(ensemble, row, known, node=0):
         goes_left = (
             value <= trees.thresholds[slot]
             if feature
-            else trees.category_sets[nodes.sets[node], 0].item() >> int(value) & 1
+            else int.from_bytes(trees.category_sets[nodes.sets[node]].tobytes(), "little") >> int(value) & 1
         )
     return expected(ensemble, row, known, left + (not goes_left))
 
@@ -93,7 +93,7 @@ def test_values_are_shapleys_by_definition(seed, width):
     random = np.random.default_rng(seed)
     model = random_model(random, width)
     frame = pd.DataFrame({f"f{k}": random.choice([-np.inf, -1, 0, 0.5, 1, np.inf, np.nan], 5) for k in range(1, width)})
-    frame["f0"] = pd.array(random.choice([*LETTERS, "new", None], 5), "string")
+    frame["f0"] = pd.array(random.choice([*LETTERS, *["a", "new", None] * 30], 5), "string")
     rows = model.plain.encoder.encode(next(model.batches(frame))).T
     found = model.explain(frame)
     np.testing.assert_allclose(found.iloc[:, :-1], [shapley(model.plain.predictor, row) for row in rows], atol=1e-12)
