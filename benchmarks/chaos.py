@@ -129,6 +129,8 @@ def trial(seed: int, client: Client, folder: Path) -> tuple[bool, list[tuple[str
     with ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(run, Slowed(fit, stage_file), [source], Compute(client), needs=Needs(fit.piece_rows))
         hits = disturb(fitting, client.cluster, stage_file, rng)
+    if fitting.exception():
+        print(f"Seed {seed} failed after {hits}, with workers {client.nthreads()}.")
     same = fit.assemble(fitting.result()).fingerprint == undisturbed(learner)
     show(seed, learner, workers, ", ".join(map(" in ".join, hits)), "same" if same else "DIFFERENT")
     return same, hits

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 PRELOADED = ("pandas", "silvics.cluster.remote.participant", "silvics.cluster.sources", "silvics.ensembles.fitting")
 SETTINGS = {
     "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.deploy.lost-worker-timeout": "24h",  # or a second death 15 s after the first ends the nanny too
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.gil.enabled": False,

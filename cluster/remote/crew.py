@@ -5,6 +5,7 @@ import logging
 import pickle
 import time
 from collections.abc import Coroutine
+from concurrent.futures import wait
 from queue import Empty
 from typing import Any, NamedTuple, cast
 
@@ -17,6 +18,7 @@ from silvics.cluster.remote.stream import pack
 from silvics.ensembles.errors import ClusterError
 
 _TICK_SECONDS = 0.1
+_LOOP_SECONDS = 10
 _PATIENT_SECONDS = 3
 """How long it waits for a worker before it says so."""
 
@@ -109,7 +111,8 @@ class Crew:
             )
 
     def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:
-        try:
-            asyncio.run_coroutine_threadsafe(work, self._loop).result(self._deadlines.answer)
-        except (RuntimeError, TimeoutError):  # the client has closed, and the leases will run out
+        """If the client has closed meanwhile, the workers' leases run out instead."""
+        if self._loop.is_running():
+            wait([asyncio.run_coroutine_threadsafe(work, self._loop)], _LOOP_SECONDS)
+        else:
             work.close()
