@@ -20,7 +20,7 @@ def export_model(model: PlainModel, url: str | os.PathLike[str], format: str | N
     """Returns the format. XGBoost reads a file as JSON only if its name ends in .json, and otherwise as UBJSON."""
     (filesystem, path), name = locate(url), shown(os.fspath(url))
     ending = PurePath(path).suffix.lower()
-    format = format or _ENDINGS.get(ending)
+    format = format or _ENDINGS.get(ending, "")
     if format not in _ENDINGS.values() or _ENDINGS.get(ending, format) != format:
         raise InputError(f"The format of {name} is unclear. End it in .json or .ubj for xgboost, or .onnx for onnx.")
     if filesystem.isdir(path) or (filesystem.exists(path) and not overwrite):

@@ -106,7 +106,7 @@ def _ring(group: Group, host: str) -> Iterator[None]:
         tracker.start()
     try:
         arguments = gather(group, tracker.worker_args() if tracker else {})[0]
-        own = {"dmlc_task_id": f"{group.rank:06}", "dmlc_timeout": _RING_SECONDS, "dmlc_retry": 1}
+        own: dict[str, Any] = {"dmlc_task_id": f"{group.rank:06}", "dmlc_timeout": _RING_SECONDS, "dmlc_retry": 1}
         with xgboost.collective.CommunicatorContext(**arguments, **own):
             yield
         gather(group, None)  # all have taken their leave of the tracker

@@ -50,7 +50,8 @@ def as_onnx(model: Model) -> bytes:
         raise InputError(f"A {model.card.learner} model holds other models. Export its members one by one.")
     if model.target.offset is not None:
         margins = graph("Add", margins, graph("Gather", _INPUT, [len(columns.names) - 1], axis=1))
-    name, shape = ("prediction", ["rows"]) if classes is None else ("probabilities", ["rows", len(classes)])
+    name = "prediction" if classes is None else "probabilities"
+    shape: list[str | int] = ["rows"] if classes is None else ["rows", len(classes)]
     graph.nodes.append(helper.make_node("Identity", [_linked(graph, predictor.link, margins, model)], [name]))
     inputs = [helper.make_tensor_value_info(_INPUT, TensorProto.DOUBLE, ["rows", len(columns.names)])]
     outputs = [helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)]
@@ -102,7 +103,8 @@ def _with_split(tree: ScalarTree) -> ScalarTree:
     """The format has no tree that is only a leaf."""
     if len(tree.lefts) > 1:
         return tree
-    same = {name: np.repeat(getattr(tree, name), 3) for name in ("features", "thresholds", "missing_left", "values")}
+    names = ("features", "thresholds", "missing_left", "values")
+    same: dict[str, Any] = {name: np.repeat(getattr(tree, name), 3) for name in names}
     return tree._replace(lefts=np.array([1, LEAF, LEAF]), **same)
 
 
