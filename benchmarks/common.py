@@ -1,9 +1,11 @@
 """What the benchmarks share: synthetic tables, the real sets, a timer and a printed table."""
 
+import ctypes
 import json
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,26 @@ def loss(y: Any, predictions: np.ndarray, classes: Any = None) -> float:
         return float(np.sqrt(np.mean((np.asarray(y, float) - predictions) ** 2)))
     chosen = predictions[np.arange(len(predictions)), pd.Index(list(classes)).get_indexer(np.asarray(y))]
     return float(-np.log(np.clip(chosen, 1e-6, 1 - 1e-6)).mean())
+
+
+def test_loss(estimator: Any, x: Any, y: Any) -> float:
+    if hasattr(estimator, "predict_proba"):
+        return loss(y, estimator.predict_proba(x), estimator.classes_)
+    return loss(y, estimator.predict(x))
+
+
+@contextmanager
+def peak_megabytes(peaks: dict[str, int], name: str) -> Iterator[None]:
+    """Note how far this process's memory rose. Linux keeps the peak, and resets it on request."""
+
+    def status(field: str) -> int:
+        return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) // 1024
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    yield
+    peaks[name] = status("VmHWM") - before
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:

@@ -15,7 +15,7 @@ import pandas as pd
 import sklearn.ensemble
 import sklearn.tree
 import sklearnex.ensemble
-from common import THREADS, dense_table, loss, real_sets, show, signal, timed
+from common import THREADS, dense_table, loss, real_sets, show, signal, test_loss, timed
 
 import silvics
 from silvics.ensembles import records
@@ -81,12 +81,6 @@ def rivals(cell: Cell) -> dict[str, Any]:
     if cell.values != "nulls" and "criterion" not in params:
         found["oneDAL"] = getattr(sklearnex.ensemble, name)(**params, **threads, max_bins=255)
     return found
-
-
-def test_loss(estimator: Any, x: Any, y: Any) -> float:
-    if hasattr(estimator, "predict_proba"):
-        return loss(y, estimator.predict_proba(x), estimator.classes_)
-    return loss(y, estimator.predict(x))
 
 
 def equal_settings(names: list[str]) -> None:
