@@ -1,10 +1,10 @@
 """A 50-trial search beside Optuna driving XGBoost and LightGBM through the same trials.
 
-python benchmarks/tuning.py [PEER]...
+python benchmarks/tuning.py [ROWS [PEER]...]
 
 Silvics searches first, and each peer is then given its 50 settings. Nothing is pruned, so all grow the same rounds.
 Every side bins its rows once, and measures each trial's training and validation AUC. A peer runs its trials either in
-turn on all threads, or side by side on one each.
+turn on all threads, or side by side on one each. No trial draws rows, since LightGBM's quantised mode then fails.
 """
 
 import sys
@@ -26,21 +26,25 @@ from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.tuning.findings import Findings
 from silvics.ensembles.tuning.search import Search
 
-ROWS, TRIALS, VALIDATION_SHARE = 120_000, 50, 0.15
+TRIALS, VALIDATION_SHARE, LEAST_HESSIAN = 50, 0.15, 5.0
 SPACE = {
-    "learning_rate": "0.02..0.3",
+    "learning_rate": "0.05..0.4",
     "max_leaf_nodes": "8..128",
-    "n_estimators": "50..200",
+    "n_estimators": "25..100",
     "l2_regularization": "0.1..100",
     "max_features": "0.5..1.0",
-    "subsample": "0.5..1.0",
 }
 Objective = Callable[[dict[str, Any]], tuple[float, float]]
 
 
 def ours(x: np.ndarray, y: np.ndarray, trials: int) -> Findings:
     search = Search(trials=trials, space=SPACE, prune=False, pick="best")
-    with searched(Recipe("y"), search, open_source(x, beside={"y": y}), compute=Compute(None, THREADS)) as findings:
+    with searched(
+        Recipe("y", params={"min_hessian_leaf": LEAST_HESSIAN}),
+        search,
+        open_source(x, beside={"y": y}),
+        compute=Compute(None, THREADS),
+    ) as findings:
         return findings
 
 
@@ -53,7 +57,7 @@ def with_xgboost(x: np.ndarray, y: np.ndarray, cut: int, threads: int) -> Object
     def objective(params: dict[str, Any]) -> tuple[float, float]:
         own = {names.get(name, name): value for name, value in params.items()}
         rounds = own.pop("n_estimators")
-        booster = xgboost.Booster(fixed | own | {"min_child_weight": 1e-3, "nthread": threads}, [train])
+        booster = xgboost.Booster(fixed | own | {"min_child_weight": LEAST_HESSIAN, "nthread": threads}, [train])
         for number in range(rounds):
             booster.update(train, number)
         fitted, validated = (float(booster.eval(rows).rpartition(":")[2]) for rows in (train, valid))
@@ -63,8 +67,8 @@ def with_xgboost(x: np.ndarray, y: np.ndarray, cut: int, threads: int) -> Object
 
 
 def with_lightgbm(x: np.ndarray, y: np.ndarray, cut: int, threads: int, quantised: bool = False) -> Objective:
-    fixed = {"objective": "binary", "metric": "auc", "verbosity": -1, "min_data_in_leaf": 1, "bagging_freq": 1}
-    fixed |= {"use_quantized_grad": quantised, "num_threads": threads}
+    fixed = {"objective": "binary", "metric": "auc", "verbosity": -1, "min_data_in_leaf": 1}
+    fixed |= {"use_quantized_grad": quantised, "num_threads": threads, "min_sum_hessian_in_leaf": LEAST_HESSIAN}
     train = lightgbm.Dataset(x[:cut], y[:cut], params=fixed).construct()
     valid = lightgbm.Dataset(x[cut:], y[cut:], reference=train).construct()
     names = {"max_leaf_nodes": "num_leaves", "l2_regularization": "lambda_l2", "max_features": "colsample_bynode"}
@@ -106,9 +110,9 @@ def theirs(peer: str, x: np.ndarray, y: np.ndarray, findings: Findings) -> list[
     return [trial.value for trial in study.trials]
 
 
-def main(peers: list[str]) -> None:
+def main(rows: str = "120000", *peers: str) -> None:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    x, y = dense_table(ROWS)
+    x, y = dense_table(int(rows))
     ours(x[:2000], y[:2000], 1)
     seconds, findings = timed(partial(ours, x, y, TRIALS))
     show("search", "seconds", "against Silvics", "best validation AUC", "mean")
@@ -120,4 +124,4 @@ def main(peers: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

@@ -54,6 +54,7 @@ def own_space(kind: str, rows: int) -> Space:
             "min_samples_leaf": leaf,
             "l2_regularization": Range(0.1, 100.0, log=True),
             "max_features": Range(0.2, 1.0),
+            "max_cuts": Range(1, 255, log=True),
             "subsample": Range(0.5, 1.0),
         },
         "forest": forest | drawn,

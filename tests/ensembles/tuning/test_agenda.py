@@ -79,6 +79,7 @@ def test_tpe_closes_in_on_what_scores_well():
         ({"space": {"max_bins": [16, 255]}}, "binned once"),
         ({"space": {"loss": ["huber", "poisson"]}}, "cannot vary"),
         ({"space": {"max_depth": [2]}, "params": {"max_depth": 3}}, "both set and searched"),
+        ({"params": {"device": "cuda"}}, "native engine"),
         ({"params": {"early_stopping": True}}, "do not stop early"),
         ({"method": "grid", "space": dict.fromkeys(["max_depth", "max_cuts"], range(1, 200))}, "39,601 points"),
     ],
