@@ -56,7 +56,7 @@ def shares_values(model: Model, source: Source) -> bool:
         values = values[~np.isnan(values)]
         chance = 2 * (len(values) - len(np.unique(values)) + 2) / max(len(values), 1)  # of meeting one more value
         if chance < _RARE and (values != np.floor(values)).any():
-            hits, expected = hits + np.count_nonzero(np.isin(edges, values)), expected + chance * len(edges)
+            hits, expected = hits + int(np.isin(edges, values).sum()), expected + chance * len(edges)
     return hits > 2 + 4 * expected
 
 

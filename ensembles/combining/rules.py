@@ -27,7 +27,7 @@ def greedy(predictions: Sequence[np.ndarray], cost: Cost, size: int) -> np.ndarr
     counts, total = np.zeros(len(predictions)), np.zeros_like(predictions[0])
     least, weights = np.inf, counts
     for step in range(1, _GREEDY_STEPS + 1):
-        allowed = np.flatnonzero(counts) if np.count_nonzero(counts) == size else range(len(counts))
+        allowed = np.flatnonzero(counts).tolist() if np.count_nonzero(counts) == size else range(len(counts))
         found, chosen = min((cost((total + predictions[member]) / step), member) for member in allowed)
         counts[chosen] += 1
         total += predictions[chosen]
