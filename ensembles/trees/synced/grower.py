@@ -24,6 +24,7 @@ _BITS = 30  # of a gradient or hessian, at most
 _LEAST_PACKED_ROWS = 50_000
 _FINE_BITS = 18  # hessians with fewer bits than this are rounded at random, and rows are counted only on demand
 _HISTOGRAM_BYTES = 1 << 29
+_CACHED_BYTES, _RUN_BYTES = 1 << 21, 1 << 18  # of the histograms built in one step, and of those searched in one task
 _LEAST_SHARED_CELLS = 1 << 15  # a smaller table's tree is grown before a second thread wakes
 
 
@@ -186,7 +187,7 @@ def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, a
     slot_bytes = 16 * planes * int(starts[-1])
     room = max(2, min(_HISTOGRAM_BYTES, site.memory // 8) // slot_bytes)
     # An exchange is costly, so many nodes share one. Alone, few at a time keep their histograms in the cache.
-    batch = min((16 if by_level else 1) if alone else 64, max(1, room // 4))
+    batch = max(1, min((min(16, _CACHED_BYTES // slot_bytes) if by_level else 1) if alone else 64, room // 4))
     slots = min(room, leaves + 2 * batch)
 
     settings = np.zeros(1, state.RULES)
@@ -212,7 +213,7 @@ def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, a
         splits=np.zeros(nodes, SPLIT),
         heap=np.zeros(nodes, np.int64),
         jobs=np.zeros(2 * batch, state.JOB),
-        candidates=np.zeros((4 * batch, threads), SPLIT),
+        candidates=np.zeros((4 * batch, threads * -(-slot_bytes // (_RUN_BYTES * threads * site.group.size))), SPLIT),
         histograms=np.empty((threads + slots, planes, int(starts[-1]), 2), np.int64),
         free=np.zeros(slots, np.int64),
         marks=np.zeros(2 * batch * panels, np.int64),

@@ -55,15 +55,16 @@ def rows_of(shard: Shard, layout: Layout, crew: Crew, nodes: int, planes: int) -
         by_row = _aligned(shard, (panels, size * (shard.part == 0), width))
         crew.over_rows(lambda start, stop: _fill_panels(shard.codes, by_row, start, stop), by_row.shape[1])
         sparse = np.flatnonzero(layout.sparse)
-        row_starts, row_cells = (
-            space.empty((size + 1) * bool(len(sparse)), np.int64),
-            space.empty(len(cells.rows), np.uint32),
-        )
-        if len(sparse):
-            row_starts[0], row_starts[1:] = 0, np.cumsum(np.bincount(cells.rows, minlength=size))
-            firsts = first_cells(layout)[np.argsort(stored_order(layout))].astype(np.uint32)
-            row_cells[:] = (firsts[cells.features] + cells.codes)[np.argsort(cells.rows, kind="stable")]
         column_starts = np.searchsorted(cells.features, np.append(sparse, len(layout)).astype(np.int32))
+        row_starts = space.empty((size + 1) * bool(len(sparse)), np.int64)
+        row_cells = space.empty(len(cells.rows), np.uint32)
+        if len(sparse):
+            from scipy.sparse import csc_array
+
+            firsts = first_cells(layout)[np.argsort(stored_order(layout))].astype(np.uint32)
+            listed = (firsts[cells.features] + cells.codes, cells.rows, column_starts)
+            transposed = csc_array(listed, (size, len(sparse))).tocsr()
+            row_starts[:], row_cells[:] = transposed.indptr, transposed.data
         shard.held["rows"] = (
             (shard.codes, by_row, column_starts, cells.rows, cells.codes, row_starts, row_cells),
             space.empty(size, np.bool_),
