@@ -3,13 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types bench bench-quick
 
 demo: $(VENV)/installed
 	$(BIN)/silvics run data/flights.toml
 
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+bench-quick: $(VENV)/installed-bench
+	$(BIN)/python benchmarks/boosting.py
+	$(BIN)/python benchmarks/forest.py
+
+bench: $(VENV)/installed-bench
+	$(BIN)/python benchmarks/boosting.py --repeats 3
+	for name in forest predict on_workers startup defaults; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

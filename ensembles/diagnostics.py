@@ -93,5 +93,5 @@ class ResidualGrid:
         low, high = np.quantile(pair, [_GRID_TAIL, 1 - _GRID_TAIL], axis=1, keepdims=True)
         room = np.maximum(np.maximum(np.abs(low), np.abs(high)) * 1e-9, 1e-30)  # so that equal values have a range
         edges = np.linspace(low - room, high + room, _GRID_CELLS + 1)[:, :, 0].T.copy()
-        shares = np.histogram2d(*np.clip(pair, low, high), list(edges), weights=rows.weights / rows.weights.sum())[0]
-        return ResidualGrid(*edges, shares)
+        shares = np.histogramdd(np.clip(pair, low, high).T, list(edges), weights=rows.weights / rows.weights.sum())[0]
+        return ResidualGrid(edges[0], edges[1], shares)
