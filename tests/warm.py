@@ -2,5 +2,8 @@
 
 from recipes import RECIPES, undisturbed
 
+from silvics.cluster.version import version
+
+version()
 for learner in RECIPES:
     undisturbed(learner)
