@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, cast
 
 from silvics.ensembles.card import Card
+from silvics.ensembles.continuing import completed
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.design import design
@@ -30,8 +31,9 @@ class Fit:
     """The program of a fit. It holds no rows: part 0 of a site's pieces is `source`, and part 1 is `valid`."""
 
     def __init__(self, recipe: Recipe, source: Source, valid: Source | None = None) -> None:
+        _check_boosting_only(recipe, valid is not None)
+        recipe = completed(recipe, source.schema)
         self.recipe, self.settings, self.rows, self.has_valid = recipe, recipe.settings, source.rows, valid is not None
-        _check_boosting_only(recipe, self.has_valid)
         if not 0 < self.rows <= MOST_ROWS:
             raise InputError(
                 f"The data has {self.rows:,} rows, and training takes 1 to {MOST_ROWS:,}. Check its path and filter."
@@ -121,13 +123,3 @@ def _check_boosting_only(recipe: Recipe, has_valid: bool) -> None:
         for what, value in given.items():
             if value is not None:
                 raise InputError(f"{what} only applies to boosting. Leave it out, or pass --model boosting.")
-    elif start is not None:
-        if start.card.learner != "boosting" or not isinstance(start.predictor, TreeEnsemble):
-            raise InputError(
-                f"Only a boosted model can be continued, and this is a {start.card.learner}. Train afresh."
-            )
-        trained = (start.target.name, start.target.offset, start.target.loss)
-        if (recipe.target, recipe.offset, settings.loss or start.target.loss) != trained:
-            raise InputError(
-                "The model to continue has target {!r}, offset {!r} and loss {!r}. Give the same.".format(*trained)
-            )

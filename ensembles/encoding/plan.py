@@ -93,12 +93,17 @@ def plan(recipe: Recipe, schema: pa.Schema) -> Plan:
     derived = needed(derived, used)
     used.update(source for expression in derived.values() for source in expressions.columns_of(expression))
     inputs = wanted.union(*map(expressions.columns_of, needed(derived, wanted).values()))
+    unused = "not chosen" if start is None else "not in the model that this continues"
     return Plan(
         candidates if start is None else start.encoder.columns,
         order=tuple(name for name in raw if name in inputs),
         reads=tuple(name for name in raw if name in used),
         derived=derived,
-        left_out={name: roles.get(name, "not chosen") for name in raw if name not in inputs and name != recipe.target},
+        left_out={
+            name: roles.get(name, unused)
+            for name in (*raw, *(recipe.derived if start else ()))
+            if name not in inputs and name != recipe.target
+        },
     )
 
 

@@ -23,8 +23,6 @@ def target_of(recipe: Recipe, profile: Profile) -> Target:
         settings.loss if isinstance(settings, Boosting) else settings.criterion if isinstance(settings, Tree) else None
     )
     text = values.usable_kind(profile.sample[0].column(name).type) == Kind.CATEGORY
-    if recipe.start_from is not None:
-        chosen = chosen or recipe.start_from.target.loss
     implied = chosen and ("classification" if chosen in _FOR_CLASSES else "regression")
     task = recipe.task or implied or _guess(name, labels, text)
     if implied and implied != task:
@@ -39,7 +37,10 @@ def target_of(recipe: Recipe, profile: Profile) -> Target:
             "Group the rare ones, or pass --task regression if it holds amounts."
         )
     if len(labels) < 2:
-        raise InputError(f"Target {name!r} has only one class. Train on rows of at least two.")
+        among = "" if recipe.weight is None else " among the rows with a weight above zero"
+        raise InputError(f"Target {name!r} has only one class{among}. Train on rows of at least two.")
+    if recipe.positive is not None and len(labels) > 2:
+        raise InputError(f"A positive class is one of two, but {name!r} has {len(labels)}. Remove the positive class.")
     if recipe.offset is not None and len(labels) > 2:
         raise InputError(f"An offset needs a number or two classes, but {name!r} has {len(labels)}. Remove the offset.")
     positive = len(labels) - 1 if recipe.positive is None else _index(recipe.positive, labels, "The positive class")
