@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
+from threading import Lock
 from typing import Any, TypeVar
 
 from prefect import flow, get_client, get_run_logger, runtime, task
@@ -62,6 +63,7 @@ class _Reporter(Observer):
         self._terminal, self._context = terminal.get(), copy_context()
         self._bar: Any = None
         self._updated = 0.0
+        self._turn = Lock()  # a local fit reports from all its threads, and a context admits one
 
     def stage(self, name: str, work: Callable[[], T]) -> T:
         def reported() -> T:
@@ -74,10 +76,11 @@ class _Reporter(Observer):
         return _task(name, reported)
 
     def progress(self, stage: str, done: int, total: int) -> None:
-        if self._terminal:
-            self._terminal(stage, done, total)
-        if total > 1 and (not self._bar or time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES):
-            self._context.run(self._update, min(100 * done / total, 100), stage)
+        with self._turn:
+            if self._terminal:
+                self._terminal(stage, done, total)
+            if total > 1 and (not self._bar or time.monotonic() - self._updated > _SECONDS_BETWEEN_UPDATES):
+                self._context.run(self._update, min(100 * done / total, 100), stage)
 
     def _update(self, percent: float, stage: str) -> None:
         with suppress(Exception):  # a busy server must not cost a fit
@@ -88,7 +91,7 @@ class _Reporter(Observer):
         self._updated = time.monotonic()
 
     def say(self, text: str) -> None:
-        self._context.run(get_run_logger).info("%s", scrubbed(text))
+        self._context.copy().run(get_run_logger).info("%s", scrubbed(text))
         if self._terminal:
             self._terminal.say(f"\n{text}\n")
 
