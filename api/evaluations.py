@@ -31,6 +31,8 @@ class Evaluation(evaluation.Evaluation):
     @property
     def _heading(self) -> str:
         head = f"Measured on {counted(self.rows, 'row')}."
+        if (classes := self.target.classes) is not None and len(classes) == 2:
+            head += f" The positive class is {classes[self.target.positive].as_py()!r}."
         if self.rows_left_out:
             head += f" Left out: {counted(self.rows_left_out, 'row')} with no target or no weight."
         if self.unseen_labels:

@@ -1,6 +1,7 @@
 """Training and scoring, each in one call."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,9 +25,13 @@ if TYPE_CHECKING:
 Names = str | Iterable[str]
 
 
+def _all_text(values: Iterable[Any]) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
 def _names(names: Names | None) -> tuple[str, ...]:
-    found = (names,) if isinstance(names, str) else () if names is None else tuple(names)
-    if not all(isinstance(name, str) for name in found):
+    found = () if names is None else tuple(names) if np.iterable(names) and not isinstance(names, str) else (names,)
+    if not _all_text(found):
         raise InputError("Columns are named by text. Those of an unnamed array are 'x0', 'x1' and so on.")
     return tuple(map(str, found))
 
@@ -49,6 +54,15 @@ def recipe_of(
 ) -> Recipe:
     if not isinstance(target, str):
         raise InputError("`target` is the name of a column. To pass X and y apart, use one of the estimators.")
+    for role, name in {"weight": weight, "offset": offset, "key": key, "time": time}.items():
+        if not isinstance(name, str | None):
+            raise InputError(f"`{role}` is the name of one column, not a {type(name).__name__}. Put it in the data.")
+    if not isinstance(model, str):
+        raise InputError("`model` is the name of a kind, such as 'forest'. To use an estimator, call its `fit`.")
+    if not isinstance(params, Mapping | None):
+        raise InputError("`params` is a dict. Write it as in {'max_depth': 6}.")
+    if derived is not None and not (isinstance(derived, Mapping) and _all_text([*derived, *derived.values()])):
+        raise InputError("`derived` is a dict of names and expressions as text. Write it as in {'each': 'a / b'}.")
     if task not in (None, "classification", "regression"):
         raise InputError(f"There is no task {task!r}. Use 'classification' or 'regression'.")
     return Recipe(
@@ -112,7 +126,10 @@ def train(
     )
     recipe = replace(recipe, start_from=None if start_from is None else plain_model(start_from))
     source, stopping = open_training(recipe, data, valid, reading or Reading(), client)
-    return Model(training.train(recipe, source, stopping, compute=Compute(client, threads)))
+    trained = training.train(recipe, source, stopping, compute=Compute(client, threads))
+    for warning in trained.card.data.warnings if trained.card.data else ():
+        warnings.warn(warning, stacklevel=2)
+    return Model(trained)
 
 
 def score(

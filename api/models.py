@@ -182,5 +182,5 @@ def plain_model(model: Any) -> PlainModel:
     inner = getattr(model, "model_", model)
     inner = inner.plain if isinstance(inner, Model) else inner
     if not isinstance(inner, PlainModel):
-        raise InputError(f"A {type(model).__name__} is not a trained Silvics model. Train or load one first.")
+        raise InputError(f"A {type(model).__name__} is not a trained Silvics model. Train one, or use `Store.load`.")
     return inner

@@ -70,7 +70,12 @@ def targets(y: Any, *, classifies: bool) -> Any:
     if y.dtype == object and pd.isna(y).any():
         raise InputError("y has missing values. Drop those rows, or use `silvics.train`, which leaves them out.")
     if not classifies and y.dtype.kind != "f":
-        y = y.astype(np.float64)
+        try:
+            y = y.astype(np.float64)
+        except ValueError:
+            raise InputError(
+                "y holds text, and a regressor predicts numbers. Convert it, or use a classifier."
+            ) from None
     if y.dtype.kind == "f":
         assert_all_finite(y, input_name="y")
     if classifies and (y.dtype == object or (y.dtype.kind == "f" and (y != np.floor(y)).any())):

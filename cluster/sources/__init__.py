@@ -10,6 +10,7 @@ from silvics.cluster.sources.base import Rows
 from silvics.cluster.sources.memory import Beside
 from silvics.cluster.sources.objects import open_column, open_object
 from silvics.cluster.sources.reading import Reading, Uses
+from silvics.ensembles.errors import InputError
 
 if TYPE_CHECKING:
     from silvics.cluster.sources.stored import Prune
@@ -39,6 +40,8 @@ def open_source(
     others may be left out. `beside` adds columns, matched by position. `prune` is given the partition values, a row
     a file, and says which files to keep. With a `client`, a Dask collection stays on its cluster.
     """
+    if not isinstance(reading, Reading):
+        raise InputError(f"`reading` cannot be a {type(reading).__name__}. Write it as in Reading(separator=';').")
     uses = Uses(like, typed_as, categorical, verbatim, columns)
     if hasattr(type(data), "origin"):  # already a source
         source = data

@@ -64,6 +64,12 @@ def open_column(name: str, values: Any, uses: Uses) -> Rows:
 
 
 def _open_python(data: Any, uses: Uses) -> Rows:
+    if isinstance(data, Sequence) and data and len(getattr(data[0], "shape", ())) > 1:
+        raise InputError(
+            f"The data is a {type(data).__name__} of tables, such as (X, y). Give one table with all the columns."
+        )
+    if comes_from(data, "pandas", "Series") and len(data) and all(isinstance(name, str) for name in data.index):
+        data = data.to_dict()  # one row of a frame
     if isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
     if isinstance(data, Mapping):

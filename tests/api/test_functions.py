@@ -25,7 +25,8 @@ def test_predictions_do_not_depend_on_the_container(model, frame, tmp_path):
     unnamed = frame.drop(columns="late").to_numpy()
     for data in (frame.iloc[:, ::-1], pa.table(frame), pl.from_pandas(frame), tmp_path / "rows.parquet", unnamed):
         np.testing.assert_array_equal(model.predict_proba(data), expected)
-    np.testing.assert_array_equal(model.predict_proba(frame.iloc[[7]]), expected[[7]])
+    for row in (frame.iloc[[7]], frame.iloc[7]):
+        np.testing.assert_array_equal(model.predict_proba(row), expected[[7]])
     np.testing.assert_array_equal(model.predict(frame), np.array(model.classes)[expected.argmax(axis=1)])
     assert model.predict_proba(frame[:0]).shape == (0, 2) and model.predict(frame[:0]).shape == (0,)
 
@@ -34,7 +35,7 @@ def test_a_model_describes_measures_and_encodes(model, frame):
     assert model.fingerprint in repr(model.describe()) and "train" not in model.metrics
     evaluation = model.evaluate(frame)
     assert evaluation["accuracy"] == pytest.approx((model.predict(frame) == frame.late).mean())
-    assert "95% interval" in repr(evaluation)
+    assert "95% interval" in repr(evaluation) and "The positive class is True." in repr(evaluation)
     assert model.stages(frame).together[-1] == pytest.approx(evaluation["log_loss"])
     pd.testing.assert_series_equal(model.encode(frame[5:])["size"], frame["size"][5:])
 
@@ -50,12 +51,29 @@ def test_a_model_survives_the_store_and_pickle(model, frame, tmp_path):
     assert pd.read_parquet(tmp_path / "scores").prediction.tolist() == model.predict(frame).tolist()
 
 
+def test_a_copy_of_the_target_gets_a_warning(frame):
+    with pytest.warns(UserWarning, match="'was late' looks like a copy"):
+        silvics.train(frame.assign(**{"was late": frame.late * 2}), "late", params={"n_estimators": 2})
+
+
 def test_mistakes_are_named(model, frame, tmp_path):
     for attempt, message in [
         (lambda: model.predict(frame.drop(columns="size")), "'size'"),
         (lambda: silvics.train(frame, frame.late), "estimators"),
         (lambda: silvics.train(frame, "late", task="classify"), "no task"),
         (lambda: silvics.train(frame, "late", drop=[0]), "named by text"),
+        (lambda: silvics.train(frame, "late", drop=0), "named by text"),
+        (lambda: silvics.train(frame, "late", weight=frame["count"]), "`weight` is the name of one column"),
+        (lambda: silvics.train(frame, "late", key=["shop"]), "`key` is the name of one column"),
+        (lambda: silvics.train(frame, "late", silvics.BaggingClassifier()), "name of a kind"),
+        (lambda: silvics.train(frame, "late", params="max_depth=3"), "`params` is a dict"),
+        (lambda: silvics.train(frame, "late", derived={"a": abs}), "expressions as text"),
+        (lambda: silvics.train(frame, "late", reading={"separator": ";"}), "`reading` cannot be a dict"),
+        (lambda: silvics.train(frame, "late", valid=(frame, frame.late)), "Give one table"),
+        (lambda: silvics.train(frame, "colour", positive="red"), "one of two, but 'colour' has 4"),
+        (lambda: silvics.train(frame.assign(w=frame.late * 1.0), "late", weight="w"), "with a weight above zero"),
+        (lambda: silvics.BaggingRegressor().fit(frame[["size"]], frame.colour), "use a classifier"),
+        (lambda: model.dependence(frame, ["size", "count"]), "no column"),
         (lambda: silvics.train(frame, "size", "tree").predict_proba(frame), "no probabilities"),
         (lambda: silvics.Store(tmp_path).publish("late", silvics.BaggingRegressor()), "not a trained"),
     ]:
