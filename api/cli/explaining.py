@@ -95,7 +95,9 @@ def importance(options: Namespace) -> Result:
         found = {measure: known[measure] for measure in wanted}
     names = dict.fromkeys(name for values in found.values() for name in values)
     rows = [[name, *(values.get(name) for values in found.values())] for name in names]
-    return Result(found, table(["column", *found], rows))
+    study = None if options.data or list(found) == ["gain"] else subject.study
+    note = f"Measured on {study.rows:,} {study.split} rows. Pass --data to use others." if study else ""
+    return Result(found, paragraphs(table(["column", *found], rows), note))
 
 
 def dependence(options: Namespace) -> Result:

@@ -16,7 +16,7 @@ from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.trees import LEAF, Trees
 
 DEPTH, DEEPEST, FEWEST_ROWS = 3, 8, 20
-_COLUMNS, _CUTS = 40, 31
+_COLUMNS, _CUTS, _EFFECT_ROWS = 40, 31, 1000
 _MISSING, _BINS = MOST_CODES, MOST_CODES + 1
 _LEAST_GAIN = 1e-3  # of the variance: a split that explains less is not worth reading
 
@@ -70,6 +70,16 @@ def _cuts(values: np.ndarray, kind: Kind) -> np.ndarray:
     return np.unique([round(cut, digits) for cut in cuts.tolist()])
 
 
+def _effect(probe: Probe, name: str) -> float:
+    """The mean squared change in the predictions when a column is shuffled, which is twice all that it explains.
+
+    A split that gains more is false: on training rows, target means hold the labels that the model has memorised.
+    """
+    own = probe.column(name)
+    change = probe.varied(name, own.take(np.roll(np.arange(len(own)), 1))) - probe.predictions
+    return float(np.square(change).sum() / len(own))
+
+
 class _Grower:
     """Least squares on a few thousand binned rows, in NumPy: the engine's growers take seconds to compile."""
 
@@ -87,6 +97,10 @@ class _Grower:
                 self.cuts[index] = _cuts(values, kind)
             codes = values if feature.categorical else np.searchsorted(self.cuts[index], values)
             self.bins[place] = np.where(np.isnan(values), _MISSING, codes)
+        owners = [encoder.columns[self.features[k].column].name for k in self.tried]
+        with_means = {name for name, k in zip(owners, self.tried) if self.features[k].role == "mean"}
+        effects = {name: _effect(probe.head(min(len(wanted), _EFFECT_ROWS)), name) for name in with_means}
+        self.ceilings = np.array([effects.get(name, np.inf) for name in owners]) * len(wanted)
 
     def grow(self, depth: int) -> Trees:
         least_gain = _LEAST_GAIN * np.square(self.wanted - self.wanted.mean(axis=0)).sum()
@@ -134,6 +148,7 @@ class _Grower:
             squares = np.square(np.take_along_axis(sums, order[None], 2).cumsum(axis=2)).sum(axis=0)
             allowed = (np.minimum(before, len(rows) - before) >= self.least_rows) & ~(numeric & (order == _MISSING))
             gains = np.where(allowed, squares * len(rows) / np.maximum(before * (len(rows) - before), 1), 0)
+            gains[gains.max(axis=1) > self.ceilings] = 0
             place, last = np.unravel_index(gains.argmax(), shape)
             if best is None or gains[place, last] > best.gain:
                 best = _Split(

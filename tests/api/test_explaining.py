@@ -129,6 +129,15 @@ def test_a_surrogate_of_a_small_tree_is_faithful():
     assert found.outline.steps[1].condition.startswith("carrier")
 
 
+def test_a_surrogate_on_training_rows_ignores_an_id_that_the_model_ignores():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 6))
+    rows = pd.DataFrame(x).add_prefix("x").assign(y=x.sum(axis=1) + rng.normal(size=900) > 0)
+    rows["customer"] = rng.integers(0, 400, 900).astype(str)
+    model = silvics.train(rows, "y", params={"n_estimators": 100})
+    assert "customer" not in repr(model.surrogate(rows, depth=2))
+
+
 def test_a_surrogates_fidelity_is_from_rows_that_it_has_not_seen():
     random = np.random.default_rng(0)
     noise = pd.DataFrame(random.normal(size=(600, 9)), columns=list("abcdefghy"))
@@ -202,6 +211,7 @@ def test_the_verbs_work_from_the_store_alone_and_afresh(cli, tmp_path):
     assert "B6" in (tmp_path / "carrier.svg").read_text()
     assert cli("explain tree late --tree 1 --depth 1").out.startswith("distance <=")
     assert "Pass --data" in cli("explain surrogate late --depth 5").err
+    assert "Measured on 1,500 train rows" in cli("explain importance late").out
 
     row = cli("explain row late trips.parquet --row 3 --json --output path.png").json
     assert cli("score late trips.parquet --output scores --explain").status == 0
