@@ -76,7 +76,7 @@ def plan(recipe: Recipe, schema: pa.Schema) -> Plan:
     known = set(schema.names)
     for flag, names in (("feature", recipe.features or ()), ("drop", recipe.drop), ("categorical", recipe.categorical)):
         for name in set(names) - known:
-            require_column(schema, name, f"Correct --{flag}.")
+            require_column(schema, name, f"Repeat --{flag} for each column." if "," in name else f"Correct --{flag}.")
     if recipe.target in (recipe.features or ()):
         raise InputError(f"The target {recipe.target!r} cannot also be a feature. Take it out of --feature.")
 

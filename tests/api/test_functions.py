@@ -63,6 +63,7 @@ def test_mistakes_are_named(model, frame, tmp_path):
         (lambda: silvics.train(frame, "late", task="classify"), "no task"),
         (lambda: silvics.train(frame, "late", drop=[0]), "named by text"),
         (lambda: silvics.train(frame, "late", drop=0), "named by text"),
+        (lambda: silvics.train(frame, "late", drop="size,count"), "Repeat --drop"),
         (lambda: silvics.train(frame, "late", weight=frame["count"]), "`weight` is the name of one column"),
         (lambda: silvics.train(frame, "late", key=["shop"]), "`key` is the name of one column"),
         (lambda: silvics.train(frame, "late", silvics.BaggingClassifier()), "name of a kind"),
