@@ -251,6 +251,7 @@ def test_one_class_a_file_gives_every_class(elastic, tmp_path, learner):
 
 
 @each_learner
+@pytest.mark.filterwarnings("ignore:.*copy of the target")
 def test_sorted_rows_are_all_learnt(elastic, tmp_path, learner):
     x = np.linspace(0, 100, 2000)
     data = written(tmp_path, pa.table({"x": x, "y": x}), [500, 1000, 1500])
