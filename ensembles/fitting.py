@@ -19,12 +19,13 @@ from silvics.ensembles.learners.learner import Learner
 from silvics.ensembles.model import Model
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.records import digest
-from silvics.ensembles.settings import Boosting, Tree
+from silvics.ensembles.settings import AdaBoost, Boosting, Tree
 from silvics.ensembles.site import Site
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 
 MOST_ROWS = 2**32 - 1
 _PIECE_CELLS = 1 << 26
+_SPARSE_CELL_COST = 8
 
 
 class Fit:
@@ -39,6 +40,9 @@ class Fit:
                 f"The data has {self.rows:,} rows, and training takes 1 to {MOST_ROWS:,}. Check its path and filter."
             )
         self.plan = plan(recipe, source.schema)
+        # What a row costs, as so many dense columns. Only boosting and AdaBoost keep a sparse matrix sparse.
+        stored = getattr(source, "stored_a_row", None) if isinstance(self.settings, Boosting | AdaBoost) else None
+        self.width = min(len(self.plan.candidates), _SPARSE_CELL_COST * (stored or MOST_ROWS))
         if valid is not None:
             self._check_valid(source, valid)
 
@@ -62,12 +66,16 @@ class Fit:
 
     @property
     def piece_rows(self) -> int:
-        return min(max(_PIECE_CELLS // len(self.plan.candidates), 1 << 16), 1 << 21)
+        return min(max(_PIECE_CELLS // self.width, 1 << 16), 1 << 21)
 
     @property
     def bytes_per_row(self) -> int:
-        features = len(self.plan.candidates)
-        return BYTES_A_ROW + features + self.learner.bytes_per_row(self.settings, features)
+        """Before the data is read, when neither the classes nor the features made from each column are known."""
+        return self._bytes_per_row(self.width, 1)
+
+    def _bytes_per_row(self, features: int, outputs: int) -> int:
+        further = 16 * (outputs - 1) * isinstance(self.settings, Boosting)  # a margin and a pair for each class
+        return BYTES_A_ROW + features + self.learner.bytes_per_row(self.settings, features) + further
 
     @property
     def least_memory(self) -> int:
@@ -89,7 +97,9 @@ class Fit:
                 site.record("summary", summary)
         start = self.recipe.start_from
         continued = None if start is None else cast(TreeEnsemble, start.predictor)
-        shards = [shard_of(site, piece, self.plan, encoding, continued, self.bytes_per_row) for piece in site.pieces]
+        classes, made = len(encoding.target.classes or ()), len(encoding.layout) - len(encoding.encoder.columns)
+        size = self._bytes_per_row(self.width + made, classes if classes > 2 else 1)
+        shards = [shard_of(site, piece, self.plan, encoding, continued, size) for piece in site.pieces]
         return Table(encoding, summary, shards, self.rows, self.has_valid, continued)
 
     def assemble(self, journal: Mapping[str, Any]) -> Model:

@@ -27,6 +27,7 @@ class Rows:
     name = "the data"
     locations: tuple[str, ...] = ()
     files: tuple["File", ...] = ()
+    stored_a_row: int | None = None  # the mean cells in a row of a sparse matrix
 
     @property
     def schema(self) -> pa.Schema:

@@ -90,6 +90,7 @@ class MatrixRows(Rows):
 
     def __init__(self, matrix: Any) -> None:
         self._matrix = matrix
+        self.stored_a_row = None if isinstance(matrix, np.ndarray) else 1 + matrix.nnz // max(matrix.shape[0], 1)
 
     @property
     def schema(self) -> pa.Schema:
@@ -136,7 +137,7 @@ class Beside(Rows):
         if base.schema.get_field_index(name) >= 0:
             raise InputError(f"The data already has a column {name!r}. Rename it.")
         self._base, self._column = base, column
-        self.locations, self.files = base.locations, base.files
+        self.locations, self.files, self.stored_a_row = base.locations, base.files, base.stored_a_row
 
     @property
     def schema(self) -> pa.Schema:

@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
+import numpy as np
+import pyarrow as pa
+
 from silvics.ensembles.data import Batch
 from silvics.ensembles.site import Piece, Site
 from silvics.ensembles.threads import spread
 
 T = TypeVar("T")
+_SPARSE_CELLS = 1 << 20
 _LEAST_CELLS = 1 << 16  # less work than this does not repay a thread
 
 
@@ -24,10 +28,36 @@ def stretches(piece: Piece, columns: int, threads: int) -> list[Piece]:
     )
 
 
-def batches(site: Site, piece: Piece, columns: Sequence[str], stage: str) -> Iterator[tuple[int, Batch]]:
+def joined(parts: Sequence[Batch]) -> Batch:
+    tables = pa.concat_tables([pa.table(part.table) for part in parts], promote_options="permissive")
+    table = pa.record_batch({name: tables[name].combine_chunks() for name in tables.column_names})
+    matrices = [part.matrix for part in parts if part.matrix is not None]
+    if not matrices or isinstance(matrices[0], np.ndarray):
+        return Batch(table, np.concatenate(matrices) if matrices else None)
+    from scipy.sparse import vstack
+
+    return Batch(table, vstack(matrices, format="csr"))
+
+
+def _by_stored_cells(small: Iterator[Batch]) -> Iterator[Batch]:
+    """A source cuts a sparse matrix into batches that could be made dense, but each costs a pass over the columns."""
+    waiting, cells = [], 0
+    for batch in small:
+        waiting.append(batch)
+        cells += getattr(batch.matrix, "nnz", _SPARSE_CELLS) + len(batch)
+        if cells >= _SPARSE_CELLS:
+            yield joined(waiting) if len(waiting) > 1 else batch
+            waiting, cells = [], 0
+    if waiting:
+        yield joined(waiting)
+
+
+def batches(
+    site: Site, piece: Piece, columns: Sequence[str], stage: str, stays_sparse: bool = False
+) -> Iterator[tuple[int, Batch]]:
     """Each batch with its first row in the piece."""
-    first = 0
-    for batch in piece.source.batches(columns):
+    first, read = 0, piece.source.batches(columns)
+    for batch in _by_stored_cells(read) if stays_sparse else read:
         site.announce(stage, first, piece.source.rows)
         yield first, batch
         first += len(batch)

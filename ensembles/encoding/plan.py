@@ -27,6 +27,11 @@ class Plan:
     derived: dict[str, str]
     left_out: dict[str, str]
 
+    @property
+    def as_stored(self) -> bool:
+        """Whether every feature is a column as it stands, so that a sparse matrix need not be made dense."""
+        return not self.derived and all(column.kind == Kind.NUMBER for column in self.candidates)
+
     def extended(self, batch: Batch) -> Batch:
         return Encoder((), (), self.derived).extended(batch)
 

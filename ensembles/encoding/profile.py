@@ -11,7 +11,7 @@ from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.census import Counter, Counts, Few
 from silvics.ensembles.encoding.encoder import Encoder, Feature
-from silvics.ensembles.encoding.passes import batches, over_training_rows
+from silvics.ensembles.encoding.passes import batches, joined, over_training_rows
 from silvics.ensembles.encoding.plan import Plan
 from silvics.ensembles.encoding.target import Target, read_weights
 from silvics.ensembles.encoding.values import Kind
@@ -52,7 +52,7 @@ def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
     if len(whole.sample) > 1:
         positions = np.concatenate(whole.positions)
         order = np.argsort(positions)
-        whole.sample, whole.positions = [_joined(whole.sample).take(order)], [positions[order]]
+        whole.sample, whole.positions = [joined(whole.sample).take(order)], [positions[order]]
     return whole
 
 
@@ -65,7 +65,7 @@ def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, sha
         Profile(0, Counts(None, None, 0), np.inf, -np.inf, Few.none(len(numeric)), {}, [], []),
     )
     for piece in pieces:
-        for first, raw in batches(site, piece, plan.reads, "profile"):
+        for first, raw in batches(site, piece, plan.reads, "profile", plan.as_stored):
             batch, positions = plan.extended(raw), np.arange(len(raw)) + (piece.start + first)
             y, weights = _truth(recipe, batch, piece, first)
             if not weights.all():
@@ -102,17 +102,6 @@ def _plain(batch: Batch, names: Sequence[str]) -> Batch:
     return Batch(
         pa.record_batch({name: values.plain(batch.column(name)) for name in names if name in held}), batch.matrix
     )
-
-
-def _joined(parts: Sequence[Batch]) -> Batch:
-    tables = pa.concat_tables([pa.table(part.table) for part in parts], promote_options="permissive")
-    table = pa.record_batch({name: tables[name].combine_chunks() for name in tables.column_names})
-    matrices = [part.matrix for part in parts if part.matrix is not None]
-    if not matrices or isinstance(matrices[0], np.ndarray):
-        return Batch(table, np.concatenate(matrices) if matrices else None)
-    from scipy.sparse import vstack
-
-    return Batch(table, vstack(matrices, format="csr"))
 
 
 def _merged(parts: Sequence[Profile]) -> Profile:

@@ -102,7 +102,8 @@ class _Binner:
         """Fill the shard's arrays for a stretch of its rows, and return the stretch's sparse cells."""
         encoding, shard, cells = self.encoding, self.shard, []
         present = set(piece.source.schema.names)
-        for first, raw in batches(self.site, piece, [name for name in self.plan.reads if name in present], "bin"):
+        reads = [name for name in self.plan.reads if name in present]
+        for first, raw in batches(self.site, piece, reads, "bin", self.plan.as_stored and self.continued is None):
             batch, at = self.plan.extended(raw), piece.start + first - shard.start
             rows = slice(at, at + len(batch))
             used = self._read_truth(batch, piece, first, rows)

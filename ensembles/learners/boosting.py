@@ -22,7 +22,7 @@ from silvics.ensembles.losses import loss_of
 from silvics.ensembles.metrics import metric_name
 from silvics.ensembles.quantiles import Values, quantiles
 from silvics.ensembles.settings import Boosting
-from silvics.ensembles.site import Group, Site, all_max
+from silvics.ensembles.site import Group, Site, all_max, all_sum
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.synced.finished import finished
@@ -118,7 +118,8 @@ def starting_point(group: Group, table: Table, settings: Boosting) -> dict[str, 
     parameter = target.loss_parameter
     if target.loss == "huber":
         parameter = float(quantiles(group, partial(_residuals, states, base[0]), settings.quantile, heaviest)[0])
-    params = resolved(settings, table, weight / table.summary.rows).model_dump()
+    by_fold = sum((np.bincount(state.shard.folds, minlength=256) for state in visit(states)), np.zeros(256, np.int64))
+    params = resolved(settings, table, weight / table.summary.rows, all_sum(group, by_fold)).model_dump()
     return {"base": base, "heaviest": heaviest, "loss_parameter": parameter, "params": params}
 
 

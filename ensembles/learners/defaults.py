@@ -1,23 +1,32 @@
 """The settings of boosting that follow from the data's size and shape."""
 
+import numpy as np
+
+from silvics.ensembles.encoding.folds import GAP, HELD_BACK, UNUSED
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.settings import Boosting
 
-_LEAST_STOPPING_ROWS = 200  # with fewer, the held-back rows are too few to judge by
+_LEAST_HELD_BACK = 30  # fewer rows are too few to judge by
 _MOST_ROUNDS, _REFIT_TREES, _REFIT_ROW_VISITS = 5000, 2000, 100_000_000
 _WIDE = 100  # features
 
 
-def resolved(settings: Boosting, table: Table, mean_weight: float) -> Boosting:
+def resolved(settings: Boosting, table: Table, mean_weight: float, rows_by_fold: np.ndarray) -> Boosting:
     """The settings with a value in place of each None that stands for a rule.
 
     A run that is free to choose its length draws rows, features and cuts, which pays only over many rounds.
     """
     rows, folds = table.summary.rows, table.encoding.folds
     stops = settings.early_stopping
-    if stops is None:
-        stops = table.has_valid or (settings.n_estimators is None and rows >= _LEAST_STOPPING_ROWS)
+    held, left = int(rows_by_fold[HELD_BACK]), int(rows_by_fold[GAP + 1 : UNUSED].sum())
+    if stops is None:  # a few keys or dates may put nearly all rows on one side
+        stops = table.has_valid or (settings.n_estimators is None and held >= _LEAST_HELD_BACK and left >= rows / 3)
+    if stops and not table.has_valid and not (held and left):
+        raise InputError(
+            f"Early stopping would hold back {held:,} rows and train on {left:,}. "
+            "Change validation_fraction, pass --valid, or set early_stopping=false."
+        )
     if table.has_valid and not stops:
         raise InputError("Validation data only serves to stop training, but early_stopping is off. Leave one out.")
     large, free = rows >= 100_000, settings.n_estimators is None and stops

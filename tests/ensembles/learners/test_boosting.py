@@ -264,3 +264,17 @@ def test_rows_without_a_target_are_left_out():
 def test_wrong_settings_are_named(params, message):
     with pytest.raises(InputError, match=message):
         fit(X, TARGETS["amount"], **{"n_estimators": 2} | params)
+
+
+@pytest.mark.parametrize("folding", [Folding(time="day"), Folding(key="day")])
+def test_a_single_date_or_key_does_not_cut_training_short(folding):
+    x, y, _ = grid(1000)
+    frame = pd.DataFrame(x).add_prefix("f").assign(day=3)
+    assert np.std(predict(fit(frame, y, recipe={"folding": folding}), frame) - y) < 0.3
+    with pytest.raises(InputError, match="would hold back"):
+        fit(frame, y, recipe={"folding": folding}, early_stopping=True)
+
+
+def test_a_sparse_matrix_is_planned_for_by_its_stored_cells():
+    x = scipy.sparse.random_array((1000, 5000), density=0.002, rng=0, format="csr")
+    assert Fit(Recipe("y"), open_source(x, beside={"y": np.arange(1000.0)})).bytes_per_row < 300
