@@ -134,6 +134,8 @@ def test_unnamed_features_and_pruned_nodes():
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "uint32", "int64"])
 def test_integer_categories_keep_their_values(dtype):
+    if dtype in ("uint16", "uint32"):
+        pytest.importorskip("xgboost", "3.3", "XGBoost 3.2 fails in its own training on these categories")
     ends = np.array([np.iinfo(dtype).max, 1, np.iinfo(dtype).min], dtype)
     frame = pd.DataFrame({"kind": pd.Categorical(np.tile(ends, 9))})
     booster = xgboost.train({"nthread": 1}, matrix(frame, np.arange(27) % 3), 3)
