@@ -17,6 +17,7 @@ bench-quick: $(VENV)/installed-bench
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/boosting.py --repeats 3
+	$(BIN)/python benchmarks/forest.py real
 	for name in forest predict on_workers startup defaults; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 lint: $(VENV)/installed-test
