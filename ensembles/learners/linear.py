@@ -244,7 +244,8 @@ def _regress(
     coefficients, intercepts = np.zeros((matrix.shape[1], len(target.classes))), np.full(len(target.classes), _NEVER)
     intercepts[seen[0]] = 0
     if len(seen) > 1:
-        logistic = LogisticRegression(C=1 / penalty, solver="newton-cg", max_iter=_ITERATIONS).fit(matrix, y, weights)
+        # Lighter rows are a heavier penalty, whose own parameter has different names across scikit-learn's versions.
+        logistic = LogisticRegression(solver="newton-cg", max_iter=_ITERATIONS).fit(matrix, y, weights / penalty)
         fitted = seen[-len(logistic.coef_) :]  # of two classes, it fits the second against the first
         coefficients[:, fitted], intercepts[fitted] = logistic.coef_.T, logistic.intercept_
         converged = logistic.n_iter_[0] < _ITERATIONS
