@@ -30,8 +30,9 @@ def train(
     watcher: Watcher | None = None,
     on_summary: Callable[[DataSummary], None] | None = None,
 ) -> Model:
-    """A model whose card has its metrics on the training rows, and on any `valid` rows."""
-    model = training.train(recipe, source, valid, compute=compute, watcher=watcher, on_summary=on_summary)
+    """A model whose card has its metrics on the training rows, and on any `valid` rows, which also stop boosting."""
+    stopping = valid if getattr(recipe.settings, "early_stopping", False) is not False else None
+    model = training.train(recipe, source, stopping, compute=compute, watcher=watcher, on_summary=on_summary)
     if watcher:
         watcher("evaluating", 0, 1)
     splits = {"train": source} if valid is None else {"train": source, "valid": valid}
