@@ -3,6 +3,7 @@
 import numpy as np
 from numba import float32, uint64
 
+from silvics.ensembles.encoding.folds import UNUSED
 from silvics.ensembles.exact import uniform, uniforms
 from silvics.ensembles.kernels import kernel
 
@@ -11,9 +12,9 @@ from silvics.ensembles.kernels import kernel
 def draw_rows(
     folds: np.ndarray, lowest: int, share: float, key: int, position: int, active: np.ndarray, start: int, stop: int
 ) -> None:
-    """Activate a share of the rows in folds from `lowest` up. Fold 255 is of rows that are never used."""
+    """Activate a share of the rows in folds from `lowest` up."""
     for row in range(uint64(start), uint64(stop)):
-        active[row] = (folds[row] >= lowest) & (folds[row] != 255) & (uniform(key, uint64(position) + row) < share)
+        active[row] = (folds[row] >= lowest) & (folds[row] != UNUSED) & (uniform(key, uint64(position) + row) < share)
 
 
 @kernel
