@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from distributed import Client
 
-    from silvics.cluster.sampling import Sample
+    from silvics.cluster.rows.sampling import Sample
     from silvics.ensembles.explain.contributions import Explainer, Method
 
 Measure = Literal["gain", "permutation", "shap", "path"]
@@ -53,7 +53,7 @@ class Explaining:
         return self._explainers[method]
 
     def _sample(self, data: Any, rows: int, client: "Client | None", reading: Reading | None) -> "Sample":
-        from silvics.cluster.sampling import sample
+        from silvics.cluster.rows.sampling import sample
 
         return sample(self.plain, self.source(data, reading, client), Compute(client), rows)
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation, compare, evaluate_all
-from silvics.cluster.holdouts import labelled
 from silvics.cluster.predicting import Labelled, shares
-from silvics.cluster.selection import mark
-from silvics.cluster.subset import subset
+from silvics.cluster.rows.holdouts import labelled
+from silvics.cluster.rows.selection import mark
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.card import Lineup, Standing
 from silvics.ensembles.combining.choosing import Pool, Sample, judged_by
 from silvics.ensembles.combining.selection import SelectionSet

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.sampling import sample
+from silvics.cluster.rows.sampling import sample
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.explain import importance

@@ -14,7 +14,7 @@ from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
 from silvics.cluster.memory import Room
-from silvics.cluster.subset import subset
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.design import design
 from silvics.ensembles.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.portions import portions, positioned, threads_each
+from silvics.cluster.rows.portions import portions, positioned, threads_each
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.encoder import require_column
 from silvics.ensembles.encoding.target import Truth

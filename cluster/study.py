@@ -7,7 +7,7 @@ import numpy as np
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation, class_plots
-from silvics.cluster.sampling import Sample, sample
+from silvics.cluster.rows.sampling import Sample, sample
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.diagnostics import ClassPlots, ResidualGrid, ResidualPlots
 from silvics.ensembles.explain import importance

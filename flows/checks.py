@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from silvics.cluster import holdouts
 from silvics.cluster.compute import Compute
 from silvics.cluster.feeds import Feed, survey
+from silvics.cluster.rows import holdouts
 from silvics.cluster.scoring import Scored
-from silvics.cluster.subset import subset
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.card import ColumnSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError

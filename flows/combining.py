@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from silvics.cluster import combining, training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation
-from silvics.cluster.overlap import shares_values
 from silvics.cluster.predicting import Labelled
+from silvics.cluster.rows.overlap import shares_values
 from silvics.ensembles.combining.choosing import Pool
 from silvics.ensembles.combining.method import MOST_MEMBERS, Method
 from silvics.ensembles.data import Source

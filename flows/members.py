@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from silvics.cluster import holdouts
 from silvics.cluster.compute import Compute
-from silvics.cluster.overlap import holds_training_rows
 from silvics.cluster.pieces import Span, by_origin
-from silvics.cluster.selection import joined
-from silvics.cluster.subset import Subset, base_of, subset
+from silvics.cluster.rows import holdouts
+from silvics.cluster.rows.overlap import holds_training_rows
+from silvics.cluster.rows.selection import joined
+from silvics.cluster.sources.subset import Subset, base_of, subset
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.values import Kind, usable_kind
 from silvics.ensembles.errors import InputError

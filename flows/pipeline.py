@@ -5,8 +5,8 @@ from functools import partial
 from typing import TypeVar
 
 from silvics.cluster.compute import open_compute
+from silvics.cluster.rows.selection import require
 from silvics.cluster.scoring import Scored, check_output, score
-from silvics.cluster.selection import require
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.metrics import metric_name

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from silvics.cluster import holdouts
 from silvics.cluster.combining import drawn
 from silvics.cluster.compute import Compute
-from silvics.cluster.selection import filtered, may_pass, require
+from silvics.cluster.rows import holdouts
+from silvics.cluster.rows.selection import filtered, may_pass, require
 from silvics.cluster.sources import open_source
-from silvics.cluster.subset import subset
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.values import Kind, numbers, usable_kind
 from silvics.ensembles.errors import InputError

@@ -9,8 +9,8 @@ from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
 from silvics.cluster.sources.base import Rows
+from silvics.cluster.sources.subset import base_of
 from silvics.cluster.study import STUDY_FILE, study
-from silvics.cluster.subset import base_of
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import SilvicsError

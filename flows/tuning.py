@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation, evaluate
-from silvics.cluster.selection import require
+from silvics.cluster.rows.selection import require
 from silvics.cluster.tuning import searched
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source

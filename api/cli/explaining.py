@@ -67,7 +67,7 @@ def _subject(options: Namespace) -> "Subject":
 
 
 def _probe(subject: "Subject", options: Namespace) -> "Probe":
-    from silvics.cluster.sampling import sample
+    from silvics.cluster.rows.sampling import sample
 
     with working(options) as (compute, _):
         source = silvics.Model(subject.model).source(options.data, reading(options), compute.client)

@@ -19,7 +19,7 @@ import silvics
 from silvics.cluster import scoring
 from silvics.cluster.compute import Compute
 from silvics.cluster.scoring import score
-from silvics.cluster.sheet import Sheet
+from silvics.cluster.scoring.sheet import Sheet
 from silvics.cluster.sources import open_source
 from silvics.cluster.sources.files import locate
 from silvics.ensembles.errors import InputError, SilvicsError

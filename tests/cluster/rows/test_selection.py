@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from silvics.cluster import holdouts
 from silvics.cluster.compute import Compute
-from silvics.cluster.selection import filtered, may_pass
+from silvics.cluster.rows import holdouts
+from silvics.cluster.rows.selection import filtered, may_pass
 from silvics.cluster.sources import open_source
-from silvics.cluster.subset import subset
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.errors import InputError
 
 HERE = Compute(threads=2)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.portions import positioned
-from silvics.cluster.selection import joined, mark, pieces_of
+from silvics.cluster.rows.portions import positioned
+from silvics.cluster.rows.selection import joined, mark, pieces_of
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.values import Kind, canonical, key_hashes, numbers, usable_kind
 from silvics.ensembles.exact import stream, uniforms

@@ -20,7 +20,7 @@ from fsspec.utils import glob_translate
 
 from silvics.cluster.sources.base import Rows
 from silvics.cluster.sources.files import locate, shown
-from silvics.cluster.subset import base_of
+from silvics.cluster.sources.subset import base_of
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import ClusterError, InputError
 from silvics.ensembles.threads import spread

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.portions import portions, positioned
-from silvics.cluster.subset import subset
+from silvics.cluster.rows.portions import portions, positioned
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.expressions import columns_of, evaluate
 from silvics.ensembles.encoding.values import check_readable

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from silvics.cluster.sources.base import as_type
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import require_column
-from silvics.ensembles.encoding.values import plain
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.explain.contributions import Explainer, Method
 from silvics.ensembles.model import Model
@@ -105,8 +105,3 @@ class Sheet:
 
 def _kept_field(schema: pa.Schema, name: str) -> pa.Field:
     return pa.field(name, require_column(schema, name, "Correct --keep.").type)
-
-
-def as_type(array: pa.Array, wanted: pa.DataType) -> pa.Array:
-    """A batch may hold a column as a dictionary, or as nulls, where the schema has its plain type."""
-    return array if array.type == wanted else plain(array).cast(wanted)

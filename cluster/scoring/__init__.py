@@ -12,10 +12,10 @@ from typing import Any, Literal
 import numpy as np
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.output import Output
 from silvics.cluster.pieces import split
-from silvics.cluster.portions import portions, positioned, threads_each
-from silvics.cluster.sheet import Sheet
+from silvics.cluster.rows.portions import portions, positioned, threads_each
+from silvics.cluster.scoring.output import Output
+from silvics.cluster.scoring.sheet import Sheet
 from silvics.cluster.sources.files import reaching
 from silvics.ensembles.data import Source
 from silvics.ensembles.drift import ColumnDrift, Survey
