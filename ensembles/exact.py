@@ -129,3 +129,8 @@ def rounded(cells: np.ndarray) -> float:
     """The float nearest to an exact sum, or NaN if a term or the sum was not finite."""
     units = sum(cell << (32 * at) for at, cell in enumerate(cells[:-1].tolist()) if cell)
     return math.nan if cells[-1] or abs(units) >> (1074 + 1023) else units / (1 << 1074)
+
+
+def total(values: np.ndarray) -> float:
+    """The sum with one rounding, which no CPU's lanes can change."""
+    return rounded(exact_sum(values))

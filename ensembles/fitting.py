@@ -8,9 +8,10 @@ from typing import Any, cast
 from silvics.ensembles.card import Card
 from silvics.ensembles.continuing import completed
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding import values
+from silvics.ensembles.digests import digest
 from silvics.ensembles.encoding.design import design
 from silvics.ensembles.encoding.encoder import require_column
+from silvics.ensembles.encoding.kinds import check_kind, usable_kind
 from silvics.ensembles.encoding.plan import plan
 from silvics.ensembles.encoding.profile import sample_rows
 from silvics.ensembles.encoding.table import BYTES_A_ROW, Table, shard_of
@@ -18,7 +19,6 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.learners.learner import Learner
 from silvics.ensembles.model import Model
 from silvics.ensembles.recipe import Recipe
-from silvics.ensembles.records import digest
 from silvics.ensembles.settings import AdaBoost, Boosting, Tree
 from silvics.ensembles.site import Site
 from silvics.ensembles.trees.ensemble import TreeEnsemble
@@ -52,8 +52,8 @@ class Fit:
         optional = {self.recipe.weight, self.recipe.folding.key, self.recipe.folding.time} - set(self.plan.order)
         for name in set(self.plan.reads) - optional:
             found = require_column(valid.schema, name, "Add it to the validation data.")
-            if (kind := values.usable_kind(source.schema.field(name).type)) is not None:
-                values.check_kind(name, found.type, kind)
+            if (kind := usable_kind(source.schema.field(name).type)) is not None:
+                check_kind(name, found.type, kind)
 
     @property
     def learner(self) -> Learner:

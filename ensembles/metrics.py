@@ -10,8 +10,8 @@ import numpy as np
 
 from silvics.ensembles.encoding.target import Target, Truth
 from silvics.ensembles.errors import InputError, suggestion
-from silvics.ensembles.exact import exact_sum, exps, logs, rounded
-from silvics.ensembles.ranking import Ranking, Spread, score_keys, total
+from silvics.ensembles.exact import exact_sum, exps, logs, rounded, total
+from silvics.ensembles.ranking import Ranking, Spread, score_keys
 
 RANKED = ("auc", "average_precision")
 CLASSIFICATION = (*RANKED, "log_loss", "brier", "accuracy", "f1")
@@ -34,6 +34,11 @@ Spreads = dict[tuple[int, bool] | str, Spread]
 
 def higher_is_better(name: str) -> bool:
     return name in (*RANKED, "accuracy", "f1", "r2")
+
+
+def signed(name: str, value: float) -> float:
+    """A metric's value, or a difference of two, turned so that higher is better."""
+    return value if higher_is_better(name) else -value
 
 
 def metric_names(target: Target) -> tuple[str, ...]:
@@ -264,6 +269,11 @@ class Tally:
         matrix = self.confusion
         both = {label: total(np.concatenate([matrix[label], matrix[:, label]])) for label in self.judged}
         return {label: weight for label, weight in both.items() if weight}
+
+
+def measure(target: Target, truth: Truth, predictions: np.ndarray, name: str) -> float:
+    """One metric of rows that are all at hand, or NaN if they do not define it."""
+    return Tally.of(target, truth, predictions, [name]).metrics().get(name, math.nan)
 
 
 def _average(values: Sequence[float]) -> float:

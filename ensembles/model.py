@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from silvics.ensembles.card import Card
 from silvics.ensembles.data import Batch
+from silvics.ensembles.digests import digest
 from silvics.ensembles.encoding.encoder import Encoder, require_column
 from silvics.ensembles.encoding.target import Target, require_numbers
-from silvics.ensembles.records import digest, record
+from silvics.ensembles.records import record
 
 
 class Predictor(Protocol):
@@ -69,7 +70,6 @@ class Model:
         classes = self.target.classes
         if classes is None:
             return pa.array(predictions)
-        two = len(classes) == 2  # a comparison is ten times quicker than argmax
-        return classes.take(
-            (predictions[:, 1] > predictions[:, 0]).view(np.int8) if two else predictions.argmax(axis=1)
-        )
+        if len(classes) == 2:  # a comparison is ten times quicker than argmax
+            return classes.take((predictions[:, 1] > predictions[:, 0]).view(np.int8))
+        return classes.take(predictions.argmax(axis=1))

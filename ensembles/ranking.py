@@ -7,16 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from silvics.ensembles.exact import exact_sum, rounded
+from silvics.ensembles.exact import total
 
 _DIGIT_BITS = 30  # leaves an int64 room for 2**33 rows in one cell
 _TOLERANCE = 1e-4
 _HALF = int(np.float64(0.5).view(np.int64))
-
-
-def total(values: np.ndarray) -> float:
-    """The sum with one rounding, which no CPU's lanes can change."""
-    return rounded(exact_sum(values))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,10 @@
-"""Records: frozen dataclasses that can be saved, read back and hashed without pickle.
+"""Records: frozen dataclasses that can be saved and read back without pickle.
 
 Saved bytes are a header and one zstd frame, which holds a JSON document and then its arrays as an Arrow stream.
 In the JSON, lists and plain scalars stand for themselves, and all else is an object whose one key is its kind.
 """
 
 import dataclasses
-import hashlib
 import importlib
 import json
 import math
@@ -26,7 +25,7 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.ensembles.errors import InputError, StoreError
-from silvics.ensembles.packing import Packer, Unpacker, flat, to_numpy
+from silvics.ensembles.packing import Packer, Unpacker
 
 FORMAT = 1
 MAX_ARRAY_BYTES = 8 << 30
@@ -35,7 +34,7 @@ MAX_JSON_BYTES = 256 << 20
 _MAGIC = b"SILVICS\n"
 _HEADER = struct.Struct("<8sIIQQ")  # magic, format, CRC-32 of the frame, bytes of JSON, bytes of Arrow
 _OWN_MODULE = re.compile(r"silvics\.(ensembles|cluster|store|flows)(\.[a-z]\w*)+")
-_ARROW_SCALARS = (bytes, date, time, timedelta, Decimal)
+ARROW_SCALARS = (bytes, date, time, timedelta, Decimal)
 _ALIKE: dict[type, Any] = {
     bool: (bool, np.bool_),
     int: (int, np.integer),
@@ -59,7 +58,7 @@ def record(kind: T) -> T:
     return kind
 
 
-def _is_record(value: Any) -> bool:
+def is_record(value: Any) -> bool:
     return _RECORDS.get(_name(type(value))) is type(value)
 
 
@@ -75,7 +74,7 @@ def _checker(annotation: Any) -> Callable[[Any], bool]:
         return lambda value: True
     if getattr(origin, "_is_protocol", False):
         members = [name for name in dir(origin) if not name.startswith("_")]
-        return lambda value: _is_record(value) and all(hasattr(value, name) for name in members)
+        return lambda value: is_record(value) and all(hasattr(value, name) for name in members)
     if not arguments or origin is np.ndarray:
         accepted = _ALIKE.get(origin, origin)
         return lambda value: isinstance(value, accepted)
@@ -123,9 +122,9 @@ def _encode(value: Any, packer: Packer) -> Any:
             return {"dict": [[_encode(key, packer), _encode(item, packer)] for key, item in value.items()]}
         case pa.Array() | pa.ChunkedArray():
             return {"arrow": packer.arrow(value)}
-    if isinstance(value, _ARROW_SCALARS):
+    if isinstance(value, ARROW_SCALARS):
         return {"scalar": packer.arrow(pa.array([value]))}
-    if not _is_record(value):
+    if not is_record(value):
         raise TypeError(f"A {type(value).__name__} cannot be saved: it is not a record.")
     kind: type = type(value)
     fields = _checked(kind, {name: getattr(value, name) for name in _checkers(kind)})
@@ -214,65 +213,3 @@ def loads(data: bytes) -> Any:
     except Exception as error:  # damaged content can make a record's check fail in any way
         reason = str(error)[:200].rstrip(".") or type(error).__name__
         raise StoreError(f"The saved file is damaged: {reason}. Restore it from a copy, or train again.") from error
-
-
-def _arrow_content(array: pa.Array) -> tuple[Any, ...]:
-    """An array's values without what may vary between equal arrays: offsets, padding and the bytes under nulls."""
-    import pyarrow.compute as pc
-
-    byte = np.dtype("uint8")
-    nulls = to_numpy(array.is_null().cast(pa.uint8()), byte)
-    present = array.drop_null() if array.null_count else array
-    if not len(present):
-        return (nulls,)
-    if pa.types.is_boolean(array.type):
-        return nulls, to_numpy(present.cast(pa.uint8()), byte)
-    if array.type.num_buffers == 2 and "view" not in str(array.type):
-        return nulls, to_numpy(present, np.dtype(f"S{array.type.byte_width}"))
-    texts = pa.concat_arrays([present.cast(pa.large_binary())])
-    lengths = to_numpy(pc.binary_length(texts), np.dtype("int64"))
-    return nulls, lengths, np.frombuffer(texts.buffers()[2] or b"", byte, lengths.sum())
-
-
-def _feed(value: Any, update: Callable[[Any], None]) -> None:
-    match value:
-        case np.ndarray():
-            if value.dtype.kind not in "biufmMSU":
-                raise TypeError(f"An array of dtype {value.dtype} has no digest.")
-            if value.dtype.kind == "f" and (missing := np.isnan(value)).any():
-                value = np.where(missing, np.nan, value)  # CPUs differ in the sign of the NaNs that they make
-            update(f"numpy {value.dtype.str} {value.shape};".encode())
-            update(value.ravel().view(np.uint8))
-        case Enum():
-            _feed(value.value, update)
-        case np.generic():
-            _feed(value.item(), update)
-        case None | int() | float() | str():
-            update(f"{json.dumps(value)};".encode())
-        case list() | tuple():
-            update(f"items {len(value)};".encode())
-            for item in value:
-                _feed(item, update)
-        case Mapping():
-            update(b"dict;")
-            _feed(sorted(digest(pair) for pair in value.items()), update)
-        case pa.Array() | pa.ChunkedArray():
-            array = flat(value)
-            update(f"arrow {array.type};".encode())
-            _feed(_arrow_content(array), update)
-        case _ if isinstance(value, _ARROW_SCALARS):
-            update(b"scalar;")
-            _feed(pa.array([value]), update)
-        case _ if _is_record(value):
-            update(f"record {type(value).__name__};".encode())
-            fields = [field.name for field in dataclasses.fields(value) if field.compare and field.init]
-            _feed([(name, getattr(value, name)) for name in sorted(fields)], update)
-        case _:
-            raise TypeError(f"A {type(value).__name__} has no digest: it is not a record.")
-
-
-def digest(value: Any) -> str:
-    """A SHA-256 of content alone, however it is stored or ordered in dicts. It skips fields with `compare=False`."""
-    hasher = hashlib.sha256()
-    _feed(value, hasher.update)
-    return hasher.hexdigest()

@@ -50,7 +50,7 @@ class StageTallies:
 
         def tallied(start: int) -> "StageTallies":
             rows = np.arange(start, min(start + step, len(batch)))
-            known = Truth(truth.y[rows], truth.weights[rows])
+            known = truth.take(rows)
             tallies = (
                 Tally.of(model.target, known, predictions, [metric], among)
                 for pair in staged_predictions(model, batch.take(rows))

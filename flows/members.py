@@ -17,7 +17,7 @@ from silvics.cluster.rows.overlap import holds_training_rows
 from silvics.cluster.rows.selection import joined
 from silvics.cluster.sources.subset import Subset, base_of, subset
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding.values import Kind, usable_kind
+from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.model import Model

@@ -16,7 +16,8 @@ from silvics.cluster.rows.selection import filtered, may_pass, require
 from silvics.cluster.sources import open_source
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding.values import Kind, numbers, usable_kind
+from silvics.ensembles.encoding.kinds import Kind, usable_kind
+from silvics.ensembles.encoding.values import numbers
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Folding
 from silvics.flows.dates import Run, dated, span

@@ -14,8 +14,8 @@ from silvics.cluster.evaluation import Evaluation
 from silvics.cluster.study import plots_of
 from silvics.ensembles.card import ColumnSummary
 from silvics.ensembles.diagnostics import ClassPlots, ResidualGrid
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.explain.conditions import classes_of, in_units, label
 from silvics.ensembles.explain.learning import curve_metric
 from silvics.ensembles.explain.outline import Outline, amount, outline

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from silvics.ensembles.card import Card
 from silvics.ensembles.encoding.encoder import Column, Encoder, Feature
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.model import Model
 from silvics.ensembles.records import record
 

@@ -11,7 +11,8 @@ from silvics.cluster.compute import Compute
 from silvics.cluster.rows.portions import positioned
 from silvics.cluster.rows.selection import joined, mark, pieces_of
 from silvics.ensembles.data import Batch, Source
-from silvics.ensembles.encoding.values import Kind, canonical, key_hashes, numbers, usable_kind
+from silvics.ensembles.encoding.kinds import Kind, usable_kind
+from silvics.ensembles.encoding.values import canonical, key_hashes, numbers
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.site import Piece
 

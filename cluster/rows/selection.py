@@ -12,7 +12,7 @@ from silvics.cluster.rows.portions import portions, positioned
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.expressions import columns_of, evaluate
-from silvics.ensembles.encoding.values import check_readable
+from silvics.ensembles.encoding.kinds import check_readable
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.site import Piece
 

@@ -18,11 +18,12 @@ from silvics.cluster.scoring.output import Output
 from silvics.cluster.scoring.sheet import Sheet
 from silvics.cluster.sources.files import reaching
 from silvics.ensembles.data import Source
+from silvics.ensembles.digests import digest
 from silvics.ensembles.drift import ColumnDrift, Survey
 from silvics.ensembles.errors import InputError, StoreError
 from silvics.ensembles.explain.contributions import Method
 from silvics.ensembles.model import Model
-from silvics.ensembles.records import digest, dumps, loads, record
+from silvics.ensembles.records import dumps, loads, record
 from silvics.ensembles.site import Piece, Watcher
 
 FORMAT = 1

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding.values import check_readable, plain
+from silvics.ensembles.encoding.kinds import check_readable
+from silvics.ensembles.encoding.values import plain
 from silvics.ensembles.errors import InputError, suggestion
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from silvics.cluster.sources.dates import DATE_LIKE, TIME, Unclear, fits_pattern, read_dates, read_times
 from silvics.cluster.sources.reading import Expected, Reading, Uses
-from silvics.ensembles.encoding.values import Kind, unreadable
+from silvics.ensembles.encoding.kinds import Kind, unreadable
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "NaN", "nan", "NAN", "NaT", "\\N")
 MISSING_IF_ORDERED = (

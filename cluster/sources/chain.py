@@ -12,7 +12,7 @@ from silvics.cluster.sources.base import Rows, batch_rows, digest_of, readable_f
 from silvics.cluster.sources.reading import Uses
 from silvics.cluster.sources.schemas import common_type, conformed, is_blank
 from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding.values import is_unreadable, unreadable, usable_kind, value_type
+from silvics.ensembles.encoding.kinds import is_unreadable, unreadable, usable_kind, value_type
 from silvics.ensembles.errors import InputError
 
 

@@ -18,7 +18,7 @@ from silvics.cluster.sources.memory import MatrixRows, TableRows
 from silvics.cluster.sources.reading import Uses
 from silvics.cluster.sources.schemas import is_blank, repeated, visible
 from silvics.ensembles.data import matrix_names
-from silvics.ensembles.encoding.values import unreadable
+from silvics.ensembles.encoding.kinds import unreadable
 from silvics.ensembles.errors import InputError
 
 _Column: TypeAlias = pa.Array | pa.ChunkedArray

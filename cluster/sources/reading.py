@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from silvics.ensembles.encoding.values import Kind, trained_kind, usable_kind
+from silvics.ensembles.encoding.kinds import Kind, trained_kind, usable_kind
 from silvics.ensembles.errors import InputError
 
 

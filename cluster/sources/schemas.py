@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.sources.reading import Uses
-from silvics.ensembles.encoding.values import Kind, numbers, plain, unreadable, usable_kind, value_type
+from silvics.ensembles.encoding.kinds import Kind, unreadable, usable_kind, value_type
+from silvics.ensembles.encoding.values import numbers, plain
 
 _UNITS = ("s", "ms", "us", "ns")
 

@@ -14,7 +14,7 @@ from silvics.cluster.sources.chain import Link, chained
 from silvics.cluster.sources.files import Found, find_files
 from silvics.cluster.sources.parquet import open_parquet
 from silvics.cluster.sources.reading import Reading, Uses
-from silvics.ensembles.encoding.values import unreadable
+from silvics.ensembles.encoding.kinds import unreadable
 
 Prune = Callable[[pa.Table], Sequence[bool] | np.ndarray]
 

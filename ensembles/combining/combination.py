@@ -8,11 +8,12 @@ import numpy as np
 from silvics.ensembles.combining.method import FOR_CLASSES, FOR_NUMBERS, MOST_MEMBERS
 from silvics.ensembles.combining.selection import SelectionSet
 from silvics.ensembles.data import Batch
+from silvics.ensembles.digests import digest
 from silvics.ensembles.encoding.encoder import Encoder
+from silvics.ensembles.encoding.kinds import Kind, trained_kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind, trained_kind
 from silvics.ensembles.model import Model
-from silvics.ensembles.records import digest, record
+from silvics.ensembles.records import record
 from silvics.ensembles.trees.nodes import is_array
 
 MOST_LEVELS = 3

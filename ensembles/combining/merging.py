@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from silvics.ensembles.card import DataSummary
+from silvics.ensembles.digests import digest
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.encoder import MOST_CODES, Column, Encoder, Feature
 from silvics.ensembles.encoding.expressions import columns_of
+from silvics.ensembles.encoding.kinds import Kind, trained_kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
-from silvics.ensembles.records import digest, record
+from silvics.ensembles.records import record
 
 
 @record
@@ -95,7 +96,7 @@ def _uses(members: Mapping[str, Model], derived: Mapping[str, str]) -> dict[str,
 def _merged_column(uses: Sequence[_Use]) -> tuple[Column, list[Feature]]:
     """By value if any member reads it so, and otherwise with the categories that any of them knows."""
     name = uses[0].column.name
-    kinds = {values.trained_kind(use.column.kind, use.column.vocabulary): use.member for use in uses}
+    kinds = {trained_kind(use.column.kind, use.column.vocabulary): use.member for use in uses}
     if len(found := [f"{kind.plural} for {member}" for kind, member in kinds.items() if kind]) > 1:
         raise InputError(f"Column {name!r} holds {' but '.join(found)}. Train the members on one kind of value.")
     if ordered := [use for use in uses if use.column.vocabulary is None]:

@@ -12,6 +12,7 @@ from silvics.ensembles.encoding.bins import Cutter, Layout
 from silvics.ensembles.encoding.census import MANY, Counts
 from silvics.ensembles.encoding.encoder import MOST_CODES, Column, Encoder, Feature
 from silvics.ensembles.encoding.folds import Folds
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.plan import Plan, needed
 from silvics.ensembles.encoding.profile import MOST_COUNTED, Profile, profile
 from silvics.ensembles.encoding.ragged import Ragged
@@ -20,7 +21,6 @@ from silvics.ensembles.encoding.summary import summarise
 from silvics.ensembles.encoding.suspects import row_ids
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.encoding.task import class_weights, target_of
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.records import record

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import expressions, values
+from silvics.ensembles.encoding.kinds import Kind, check_kind, check_readable
 from silvics.ensembles.encoding.ragged import Ragged, transposed
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.records import record
 
 MOST_CODES = 255
+_CODES = np.append(np.arange(MOST_CODES), np.nan)  # as floats, and MISSING indexes the last
 _LOOKED_UP = ("mean", "count", "set")
 _MATRIX_NAME = re.compile(r"x(0|[1-9][0-9]*)")
 
@@ -86,21 +87,13 @@ class Encoder:
             require_column(schema, name, "The model needs it, so add it to the data.")
         for column in self.columns:
             if column.name not in self.derived:
-                values.check_kind(column.name, schema.field(column.name).type, column.kind, column.vocabulary)
+                check_kind(column.name, schema.field(column.name).type, column.kind, column.vocabulary)
 
     def extended(self, batch: Batch) -> Batch:
-        """The batch with the derived columns, which replace any of the same name."""
-        for name, expression in self.derived.items():
-            kept = {other: batch.table.column(other) for other in batch.table.schema.names if other != name}
-            batch = Batch(pa.record_batch({**kept, name: expressions.evaluate(expression, batch)}), batch.matrix)
-        return batch
+        return expressions.extended(batch, self.derived)
 
     def encode(self, batch: Batch) -> np.ndarray:
         """(features, rows) float64, with NaN for missing values and unseen categories, and categories as codes."""
-        if (positions := self.positions(batch)) is None:
-            return self._by_column(batch, {}, None)
-        if isinstance(batch.matrix, np.ndarray):
-            return transposed(batch.matrix, positions)
         return self.ragged(batch).dense()
 
     def ragged(
@@ -143,9 +136,6 @@ class Encoder:
         return out
 
 
-_CODES = np.append(np.arange(MOST_CODES), np.nan)
-
-
 def _suits(feature: Feature, column: Column) -> bool:
     table, vocabulary = feature.table, column.vocabulary
     if vocabulary is None:
@@ -163,5 +153,5 @@ def require_column(schema: pa.Schema, name: str, remedy: str) -> pa.Field:
     index = schema.get_field_index(name)
     if index < 0:
         raise InputError(f"The data has no column {name!r}.{suggestion(name, schema.names)} {remedy}")
-    values.check_readable(found := schema.field(index))
+    check_readable(found := schema.field(index))
     return found

@@ -30,9 +30,8 @@ class Folds:
     @staticmethod
     def of(rule: Folding, seed: int, held_back: float, sample: Batch) -> "Folds":
         if rule.time is None:
-            return Folds(
-                rule, seed, held_back, (1 - held_back) * np.append(np.arange(1, _RANDOM_FOLDS + 1) / _RANDOM_FOLDS, 1)
-            )
+            shares = np.append(np.arange(1, _RANDOM_FOLDS + 1) / _RANDOM_FOLDS, 1)
+            return Folds(rule, seed, held_back, (1 - held_back) * shares)
         times = np.sort(_times(rule.time, sample))
         shares = (1 - held_back) * np.arange(1, _TIME_FOLDS + 1) / _TIME_FOLDS
         cuts = times[(shares * len(times)).astype(int)]
@@ -42,11 +41,7 @@ class Folds:
         return len(self.cuts) + 1
 
     def of_rows(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
-        if self.rule.time is not None:
-            places = _times(self.rule.time, batch)
-        else:
-            keys = positions if self.rule.key is None else values.key_hashes(batch.column(self.rule.key))
-            places = uniforms(stream(self.seed, "folds"), keys)
+        places = places_of(self.rule, stream(self.seed, "folds"), batch, positions)
         passed = np.zeros(len(places), np.uint8)
         for cut in self.cuts:
             passed += places >= cut
@@ -58,6 +53,13 @@ class Folds:
             return ~np.eye(len(self), dtype=bool)
         when = np.array([len(self), len(self), *range(2, len(self))])
         return when[:, None] > when[None, :]
+
+
+def places_of(rule: Folding, draws: int, batch: Batch, positions: np.ndarray) -> np.ndarray:
+    """What rows are cut into folds by: their time, or else the stream of `draws` at their key or position."""
+    if rule.time is not None:
+        return _times(rule.time, batch)
+    return uniforms(draws, positions if rule.key is None else values.key_hashes(batch.column(rule.key)))
 
 
 def _times(column: str, batch: Batch) -> np.ndarray:

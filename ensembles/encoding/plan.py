@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding import expressions, values
-from silvics.ensembles.encoding.encoder import Column, Encoder, require_column
+from silvics.ensembles.encoding import expressions
+from silvics.ensembles.encoding.encoder import Column, require_column
+from silvics.ensembles.encoding.kinds import Kind, kind_of
 from silvics.ensembles.encoding.target import require_numbers
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Recipe
 
@@ -33,7 +33,12 @@ class Plan:
         return not self.derived and all(column.kind == Kind.NUMBER for column in self.candidates)
 
     def extended(self, batch: Batch) -> Batch:
-        return Encoder((), (), self.derived).extended(batch)
+        return expressions.extended(batch, self.derived)
+
+    def reads_for(self, *wanted: str | None) -> list[str]:
+        """The raw columns to read for these, which may be derived."""
+        names = set(wanted)
+        return [name for name in self.reads if self.derived or name in names]
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:
@@ -69,7 +74,7 @@ def plan(recipe: Recipe, schema: pa.Schema) -> Plan:
         start.check(schema, labelled=True)
     derived = {**(start.encoder.derived if start else {}), **recipe.derived}
     target = require_column(schema, recipe.target, "Name the column to predict with --target.")
-    values.kind_of(target.name, target.type)
+    kind_of(target.name, target.type)
     raw, schema = schema.names, _with_derived(schema, derived, recipe.target)
     roles = {recipe.target: "the target"}
     for role, name in (("weight", recipe.weight), ("offset", recipe.offset), ("time", folding.time)):
@@ -113,5 +118,5 @@ def plan(recipe: Recipe, schema: pa.Schema) -> Plan:
 
 
 def _column(schema: pa.Schema, name: str, declared: bool) -> Column:
-    kind = values.kind_of(name, require_column(schema, name, "").type) or Kind.NUMBER
+    kind = kind_of(name, require_column(schema, name, "").type) or Kind.NUMBER
     return Column(name, Kind.CATEGORY if declared else kind)

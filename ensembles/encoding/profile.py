@@ -11,10 +11,10 @@ from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.census import Counter, Counts, Few
 from silvics.ensembles.encoding.encoder import Encoder, Feature
+from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.encoding.passes import batches, joined, over_training_rows
 from silvics.ensembles.encoding.plan import Plan
 from silvics.ensembles.encoding.target import Target, read_weights
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.site import Piece, Site, gather
@@ -90,7 +90,7 @@ def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, sha
 def _truth(recipe: Recipe, batch: Batch, piece: Piece, first: int) -> tuple[np.ndarray, np.ndarray]:
     """The target as numbers, all 0 if it is text, and the weights."""
     array = batch.column(recipe.target)
-    if values.usable_kind(array.type) != Kind.CATEGORY:
+    if usable_kind(array.type) != Kind.CATEGORY:
         return Target(recipe.target, weight=recipe.weight).read(batch, piece.source, first)
     absent = values.plain(array).is_null().to_numpy(zero_copy_only=False)
     return np.zeros(len(batch)), read_weights(recipe.weight, batch, piece.source, first, absent)

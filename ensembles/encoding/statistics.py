@@ -60,13 +60,12 @@ class Statistics:
         """For each column, (1 + statistics, folds, categories + 1): row counts, then sums."""
         depth = len(self._terms(np.empty(0)))
         sums = [np.zeros((depth, len(self.folds), len(column.vocabulary or ()) + 1), np.int64) for column in columns]
-        wanted = {*(column.name for column in columns), self.target.name, self.target.weight}
-        wanted |= {self.folds.rule.key, self.folds.rule.time}
-        reads = [name for name in plan.reads if plan.derived or name in wanted]
+        target, rule = self.target, self.folds.rule
+        reads = plan.reads_for(*(column.name for column in columns), target.name, target.weight, rule.key, rule.time)
         for piece in pieces:
             for first, raw in batches(site, piece, reads, "statistics"):
                 batch = plan.extended(raw)
-                y, weights = self.target.read(batch, piece.source, first, unseen=True)
+                y, weights = target.read(batch, piece.source, first, unseen=True)
                 folds = self.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first)).astype(np.int64)
                 terms = [term * (weights > 0) for term in self._terms(np.where(weights > 0, y, self.profile.lowest))]
                 for column, table in zip(columns, sums):

@@ -6,11 +6,11 @@ from silvics.ensembles.card import ColumnSummary, DataSummary
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.census import Counts
 from silvics.ensembles.encoding.encoder import Encoder
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.profile import Profile
 from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.encoding.suspects import target_copies
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 
 _COMMONEST = 20
 _DECILES = np.arange(1, 10) / 10

@@ -8,8 +8,8 @@ import numpy as np
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.encoder import Column, Encoder
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.ragged import Ragged
-from silvics.ensembles.encoding.values import Kind
 
 _CHECKED_ROWS, _FEWEST_ID_ROWS = 2000, 50
 _ID_NAME = re.compile(

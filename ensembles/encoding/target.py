@@ -9,7 +9,7 @@ import pyarrow as pa
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.encoder import require_column
-from silvics.ensembles.encoding.values import Kind
+from silvics.ensembles.encoding.kinds import Kind, check_kind, check_readable, kind_of
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.records import record
 
@@ -22,6 +22,9 @@ class Truth(NamedTuple):
 
     y: np.ndarray
     weights: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Truth":
+        return Truth(self.y[rows], self.weights[rows])
 
 
 @record
@@ -45,7 +48,7 @@ class Target:
         """Refuse data whose labels cannot be read. Without the weight column, every row weighs 1."""
         found = require_column(schema, self.name, "Add the true values under that name.")
         if self.classes is not None:
-            values.check_kind(self.name, found.type, Kind.CATEGORY, self.classes)
+            check_kind(self.name, found.type, Kind.CATEGORY, self.classes)
         else:
             require_numbers(found, "target")
         if self.weight is not None and self.weight in schema.names:
@@ -98,8 +101,8 @@ def refuse_rows(wrong: np.ndarray, source: Source, start: int, problem: str) -> 
 
 
 def require_numbers(found: pa.Field, role: str) -> None:
-    values.check_readable(found)
-    if values.kind_of(found.name, found.type) == Kind.CATEGORY:
+    check_readable(found)
+    if kind_of(found.name, found.type) == Kind.CATEGORY:
         raise InputError(
             f"Column {found.name!r} holds text, but the {role} must be a number here. Convert it to numbers."
         )

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.encoding.profile import MOST_CLASSES, Profile
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.settings import Boosting, Tree
@@ -22,7 +22,7 @@ def target_of(recipe: Recipe, profile: Profile) -> Target:
     chosen: str | None = (
         settings.loss if isinstance(settings, Boosting) else settings.criterion if isinstance(settings, Tree) else None
     )
-    text = values.usable_kind(profile.sample[0].column(name).type) == Kind.CATEGORY
+    text = usable_kind(profile.sample[0].column(name).type) == Kind.CATEGORY
     implied = chosen and ("classification" if chosen in _FOR_CLASSES else "regression")
     task = recipe.task or implied or _guess(name, labels, text)
     if implied and implied != task:

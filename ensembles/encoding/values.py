@@ -1,10 +1,8 @@
-"""What a column's values mean. The same values give the same answers here, however Arrow stores them."""
+"""A column's values as numbers, category codes or hashes. The answers do not depend on how Arrow stores them."""
 
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from enum import StrEnum
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import uint64
 
-from silvics.ensembles.errors import InputError
+from silvics.ensembles.encoding.kinds import DTYPES, TEXT_TYPES, Kind, usable_kind  # stored models name `Kind` here
 from silvics.ensembles.exact import mix
 from silvics.ensembles.kernels import kernel
 
@@ -21,99 +19,8 @@ MISSING, UNSEEN = -1, -2
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY_SECONDS = 86_400
 _WHOLE_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
-_TEXT_TYPES = frozenset({pa.string(), pa.large_string(), pa.string_view()})
-_BYTE_TYPES = frozenset({pa.binary(), pa.large_binary(), pa.binary_view()})
-_DTYPES = {
-    pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
-    for dtype in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
-}
-_REFUSAL = b"silvics.refusal"
 _FEW_ROWS = 32  # up to here, a kept Python dict beats the hash table that Arrow builds for each call
 _positions: dict[int, dict[Any, int]] = {}
-
-
-class Kind(StrEnum):
-    """All but categories are ordered, and temporal values count seconds. A date is its midnight, in UTC."""
-
-    NUMBER = "number"
-    CATEGORY = "category"
-    TIMESTAMP = "timestamp"
-    TIME = "time"
-    DURATION = "duration"
-
-    @property
-    def plural(self) -> str:
-        """Such values in a message's words."""
-        return {"category": "text", "timestamp": "dates", "time": "times of day"}.get(self, f"{self}s")
-
-
-def value_type(arrow_type: pa.DataType) -> pa.DataType:
-    """The type of the values themselves, beneath any dictionary, run-length or extension wrapper."""
-    if isinstance(arrow_type, pa.DictionaryType | pa.RunEndEncodedType):
-        return value_type(arrow_type.value_type)
-    return value_type(arrow_type.storage_type) if isinstance(arrow_type, pa.BaseExtensionType) else arrow_type
-
-
-@lru_cache(1024)
-def _known_kind(arrow_type: pa.DataType) -> Kind | None:
-    types = pa.types
-    if arrow_type.id in _DTYPES or types.is_boolean(arrow_type) or types.is_decimal(arrow_type):
-        return Kind.NUMBER
-    if arrow_type in _TEXT_TYPES or arrow_type in _BYTE_TYPES or types.is_fixed_size_binary(arrow_type):
-        return Kind.CATEGORY
-    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
-        return Kind.TIMESTAMP
-    if types.is_time(arrow_type):
-        return Kind.TIME
-    return Kind.DURATION if types.is_duration(arrow_type) else None
-
-
-def usable_kind(arrow_type: pa.DataType) -> Kind | None:
-    """The kind of a type's values, or None if it is all null or nested."""
-    return Kind.NUMBER if arrow_type.id in _DTYPES else _known_kind(value_type(arrow_type))
-
-
-def kind_of(name: str, arrow_type: pa.DataType) -> Kind | None:
-    """The kind of a column, or None if its type holds only nulls. Nested columns are refused."""
-    kind = usable_kind(arrow_type)
-    if kind is None and not pa.types.is_null(inner := value_type(arrow_type)):
-        found = str(inner).partition("<")[0].rpartition("_")[2]
-        raise InputError(
-            f"Column {name!r} holds nested values ({found}), which Silvics cannot learn from. "
-            f"Flatten it into plain columns, or pass --drop {name}."
-        )
-    return kind
-
-
-def unreadable(name: str, reason: str) -> pa.Field:
-    """A column that is an error only if it is used, so that dropping it is a way out."""
-    return pa.field(name, pa.null(), metadata={_REFUSAL: reason.encode(errors="replace")})
-
-
-def is_unreadable(field: pa.Field) -> bool:
-    return _REFUSAL in (field.metadata or ())
-
-
-def check_readable(field: pa.Field) -> None:
-    if is_unreadable(field):
-        raise InputError(field.metadata[_REFUSAL].decode())
-
-
-def check_kind(name: str, arrow_type: pa.DataType, kind: Kind, vocabulary: pa.Array | None = None) -> None:
-    """Refuse a column whose values are of another kind than in training."""
-    found = usable_kind(arrow_type)
-    trained = trained_kind(kind, vocabulary)
-    if found is trained or trained is None or pa.types.is_null(value_type(arrow_type)):
-        return
-    raise InputError(
-        f"Column {name!r} holds {found.plural if found else 'nested values'}, but it held {trained.plural} "
-        f"in training. Convert it to {trained.plural}."
-    )
-
-
-def trained_kind(kind: Kind, vocabulary: pa.Array | None) -> Kind | None:
-    """The kind of a model's raw column: one that was declared categorical may hold numbers or dates."""
-    return usable_kind(vocabulary.type) if kind == Kind.CATEGORY and vocabulary is not None else Kind(kind)
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -153,7 +60,7 @@ def _filled(values: np.ndarray, array: pa.Array, filler: float) -> np.ndarray:
 
 def _expanded(by_entry: np.ndarray, array: pa.DictionaryArray, filler: float) -> np.ndarray:
     """A result for each entry of a dictionary, as a result for each row."""
-    indices = _cells(array.indices, _DTYPES[array.indices.type.id])
+    indices = _cells(array.indices, DTYPES[array.indices.type.id])
     return _filled(by_entry.take(indices, mode="clip"), array.indices, filler)
 
 
@@ -164,7 +71,7 @@ def _repeats(array: pa.Array) -> bool:
 
 def numbers(array: pa.Array) -> np.ndarray:
     """Ordered values as float64 (float32 if stored so), with NaN for null. The result may be a read-only view."""
-    if (dtype := _DTYPES.get(array.type.id)) is not None:
+    if (dtype := DTYPES.get(array.type.id)) is not None:
         values = _cells(array, dtype)
         if dtype.char not in "fd":
             values = values.astype(np.float64)
@@ -293,7 +200,7 @@ def _unique(array: pa.Array) -> pa.Array:
 
 def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
     """The position of each value in a canonical vocabulary, as int32, or MISSING or UNSEEN."""
-    if len(array) <= _FEW_ROWS and array.type in _TEXT_TYPES and pa.types.is_string(vocabulary.type):
+    if len(array) <= _FEW_ROWS and array.type in TEXT_TYPES and pa.types.is_string(vocabulary.type):
         return _looked_up(array, vocabulary)
     if _repeats(array):
         return _expanded(codes(array.dictionary, vocabulary), array, MISSING)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.ensembles.encoding.encoder import Column, Feature
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 
 _EPOCH = datetime(1970, 1, 1)
 _LAST_SECOND = 6e10  # beyond it a count of seconds has no date to be shown as

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.ensembles.encoding import values
-from silvics.ensembles.encoding.values import Kind
+from silvics.ensembles.encoding.kinds import Kind, check_kind, usable_kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.explain.probe import Probe, shown
 from silvics.ensembles.model import Model
@@ -45,7 +45,7 @@ def dependence(probe: Probe, name: str, grid: Iterable[Any] | None = None, rows:
     array = values.canonical(probe.column(name))
     column = next((column for column in probe.model.encoder.columns if column.name == name), None)
     vocabulary = None if column is None else column.vocabulary
-    kind = column.kind if column else values.usable_kind(array.type) or Kind.NUMBER
+    kind = column.kind if column else usable_kind(array.type) or Kind.NUMBER
     if grid is not None:
         chosen = _given(name, grid, kind, vocabulary)
     else:
@@ -67,7 +67,7 @@ def _given(name: str, grid: Iterable[Any], kind: Kind, vocabulary: pa.Array | No
         array = pa.array([grid] if isinstance(grid, str) else list(grid), from_pandas=True)
     except (pa.ArrowException, TypeError):
         raise InputError(f"The values to try for {name!r} are not a list of one kind. Give such a list.") from None
-    values.check_kind(name, array.type, kind, vocabulary)
+    check_kind(name, array.type, kind, vocabulary)
     return values.canonical(array)
 
 

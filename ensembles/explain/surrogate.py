@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from silvics.ensembles.encoding.encoder import MOST_CODES, Feature
-from silvics.ensembles.encoding.values import Kind
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.explain.outline import Outline, outline
 from silvics.ensembles.explain.probe import Probe

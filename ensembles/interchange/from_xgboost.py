@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from silvics.ensembles.card import Card
 from silvics.ensembles.encoding.encoder import MOST_CODES, Column, Encoder, Feature
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.plan import MOST_COLUMNS
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.interchange import ubjson
 from silvics.ensembles.interchange.foreign import ForeignTrees, require, single, whole

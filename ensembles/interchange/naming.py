@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from silvics.ensembles.data import matrix_names
 from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.kinds import usable_kind
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.interchange.foreign import require, whole
 
@@ -85,7 +86,7 @@ def _ranked(given: Sequence[Any], what: str) -> tuple[pa.Array, np.ndarray]:
     """The sorted values, and the place among them of each given one."""
     try:
         array = pa.array(list(given))
-        ordered = values.distinct([array]) if values.usable_kind(array.type) else []
+        ordered = values.distinct([array]) if usable_kind(array.type) else []
     except (pa.ArrowException, OverflowError, UnicodeError):
         ordered = []
     if isinstance(given, str) or len(ordered) != len(given):

@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from silvics.ensembles.digests import digest
 from silvics.ensembles.encoding.target import Target, Truth
 from silvics.ensembles.errors import InputError
-from silvics.ensembles.exact import stream
+from silvics.ensembles.exact import stream, total
 from silvics.ensembles.metrics import Tally, higher_is_better, metric_name
-from silvics.ensembles.ranking import total
 from silvics.ensembles.recipe import Recipe
-from silvics.ensembles.records import digest
 from silvics.ensembles.settings import Bagging, Boosting
 from silvics.ensembles.site import Site, gather
 from silvics.ensembles.tuning.findings import Findings, Rule, Score, Trial

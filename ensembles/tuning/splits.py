@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.design import Encoding
+from silvics.ensembles.encoding.folds import places_of
 from silvics.ensembles.encoding.plan import Plan
 from silvics.ensembles.encoding.target import Truth
 from silvics.ensembles.errors import InputError
-from silvics.ensembles.exact import stream, uniforms
+from silvics.ensembles.exact import stream
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -23,16 +23,12 @@ class Splits(NamedTuple):
 
 
 def splits_of(source: Source, plan: Plan, encoding: Encoding, count: int) -> Splits:
-    target, rule, key = encoding.target, encoding.folds.rule, stream(encoding.folds.seed, "k folds")
-    wanted, parts, first = {target.name, target.weight, rule.key, rule.time}, [], 0
-    for raw in source.batches([name for name in plan.reads if plan.derived or name in wanted]):
-        batch, positions = plan.extended(raw), np.arange(first, first + len(raw))
-        if rule.time is not None:
-            places = np.nan_to_num(values.numbers(batch.column(rule.time)).astype(np.float64), nan=-np.inf)
-        else:
-            places = uniforms(key, positions if rule.key is None else values.key_hashes(batch.column(rule.key)))
+    target, rule, draws = encoding.target, encoding.folds.rule, stream(encoding.folds.seed, "k folds")
+    parts, first = [], 0
+    for batch in map(plan.extended, source.batches(plan.reads_for(target.name, target.weight, rule.key, rule.time))):
+        places = places_of(rule, draws, batch, np.arange(first, first + len(batch)))
         parts.append((*target.read(batch, source, first, unseen=True), places))
-        first += len(raw)
+        first += len(batch)
     y, weights, places = map(np.concatenate, zip(*parts))
     used = np.flatnonzero(weights > 0)
     if rule.time is not None:
@@ -44,7 +40,7 @@ def splits_of(source: Source, plan: Plan, encoding: Encoding, count: int) -> Spl
         masks = _in_turn(np.argsort(order), count)
     if not all(train.any() and valid.any() for train, valid in masks):
         raise InputError(f"There are too few rows, keys or times for {count} folds. Use fewer folds, or add data.")
-    return Splits([(used[train], used[valid]) for train, valid in masks], Truth(y[used], weights[used]))
+    return Splits([(used[train], used[valid]) for train, valid in masks], Truth(y, weights).take(used))
 
 
 def _in_turn(ranks: np.ndarray, count: int) -> list[Pair]:

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from silvics.ensembles import records
+from silvics.ensembles.digests import digest
 from silvics.ensembles.errors import InputError, StoreError
-from silvics.ensembles.records import digest, dumps, loads, record, seal, unseal
+from silvics.ensembles.records import dumps, loads, record, seal, unseal
 
 
 class Colour(StrEnum):

@@ -19,6 +19,7 @@ from tables import read_all, write_parquet
 
 from silvics.cluster.sources import Reading, open_source, parquet
 from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.kinds import Kind, kind_of
 from silvics.ensembles.errors import InputError
 
 FORMAT_TESTS = Path(__file__).parents[4] / "shared" / "data" / "parquet-testing"
@@ -247,14 +248,14 @@ def test_the_formats_own_files(path):
     nested = [field for field in source.schema if pa.types.is_nested(field.type)]
     for field in nested:
         with pytest.raises(InputError, match=f"--drop {field.name}"):
-            values.kind_of(field.name, field.type)
+            kind_of(field.name, field.type)
     found = read_all(
         source, [field.name for field in source.schema if field not in nested and path.stem != "int96_from_spark"]
     )
     assert source.rows == reference.num_rows
     for name, cells in found.items():
         assert repr(cells) == repr(reference[name].to_pylist())
-        if values.kind_of(name, source.schema.field(name).type) is values.Kind.NUMBER and cells:
+        if kind_of(name, source.schema.field(name).type) is Kind.NUMBER and cells:
             read = np.concatenate([values.numbers(batch.column(name)) for batch in source.batches([name])])
             np.testing.assert_array_equal(read, [np.nan if cell is None else float(cell) for cell in cells])
     if (expected := path.with_name(f"{path.stem}_expect.csv")).exists():

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from silvics.ensembles.encoding import values
-from silvics.ensembles.encoding.values import MISSING, UNSEEN, Kind
+from silvics.ensembles.encoding.kinds import Kind, check_kind, kind_of
+from silvics.ensembles.encoding.values import MISSING, UNSEEN
 from silvics.ensembles.errors import InputError
 
 NUMBER_TYPES = [pa.int8(), pa.uint16(), pa.int64(), pa.uint64(), pa.float16(), pa.float32(), pa.float64()]
@@ -35,7 +36,7 @@ def test_numbers_mean_the_same_in_every_type(arrow_type, copies):
     cells = [3, None, 0, 12] * copies
     array = pa.array(cells, arrow_type) if arrow_type in DECIMAL_TYPES else pa.array(cells).cast(arrow_type)
     for stored in layouts(array):
-        assert values.kind_of("x", stored.type) is Kind.NUMBER
+        assert kind_of("x", stored.type) is Kind.NUMBER
         assert_array_equal(values.numbers(stored), [3, np.nan, 0, 12] * copies)
         assert values.canonical(stored).equals(pa.array(cells))
         assert values.distinct([stored]).equals(pa.array([0, 3, 12]))
@@ -49,7 +50,7 @@ def test_numbers_mean_the_same_in_every_type(arrow_type, copies):
 def test_text_means_the_same_in_every_type(arrow_type, copies):
     cells = ["é", None, "", "b"] * copies
     for stored in layouts(pa.array(cells, arrow_type)):
-        assert values.kind_of("x", stored.type) is Kind.CATEGORY
+        assert kind_of("x", stored.type) is Kind.CATEGORY
         assert values.distinct([stored]).equals(pa.array(["", "b", "é"]))
         assert values.codes(stored, pa.array(["", "é"])).tolist() == [1, MISSING, 0, UNSEEN] * copies
         assert_array_equal(values.key_hashes(stored), values.key_hashes(pa.array(cells)))
@@ -114,14 +115,14 @@ def test_a_moment_is_the_same_in_every_unit_and_zone(moment):
 )
 def test_temporal_values_count_seconds(cell, types, kind, seconds):
     for arrow_type in types:
-        assert values.kind_of("x", arrow_type) is kind
+        assert kind_of("x", arrow_type) is kind
         assert values.numbers(pa.array([cell], arrow_type)).tolist() == [seconds]
 
 
 def test_wrapped_and_empty_columns():
     assert values.numbers(pc.run_end_encode(pa.array([2, 2, 5]))).tolist() == [2, 2, 5]
-    assert values.kind_of("id", pa.uuid()) is Kind.CATEGORY
-    assert values.kind_of("x", pa.null()) is None
+    assert kind_of("id", pa.uuid()) is Kind.CATEGORY
+    assert kind_of("x", pa.null()) is None
     for blank in (pa.nulls(2), pa.nulls(2, pa.dictionary(pa.int8(), pa.string())), pa.nulls(0, pa.int64())):
         assert values.codes(blank, pa.array(["a"])).tolist() == [MISSING] * len(blank)
         assert np.isnan(values.numbers(blank)).sum() == len(blank)
@@ -130,8 +131,8 @@ def test_wrapped_and_empty_columns():
 
 def test_nested_and_changed_columns_are_refused_by_name():
     with pytest.raises(InputError, match=r"'tags' holds nested values \(list\).*--drop tags"):
-        values.kind_of("tags", pa.large_list(pa.int32()))
+        kind_of("tags", pa.large_list(pa.int32()))
     with pytest.raises(InputError, match="'zip' holds numbers, but it held text"):
-        values.check_kind("zip", pa.int64(), Kind.CATEGORY, pa.array(["007"]))
-    values.check_kind("zip", pa.float32(), Kind.CATEGORY, pa.array([7]))
-    values.check_kind("zip", pa.null(), Kind.NUMBER, None)
+        check_kind("zip", pa.int64(), Kind.CATEGORY, pa.array(["007"]))
+    check_kind("zip", pa.float32(), Kind.CATEGORY, pa.array([7]))
+    check_kind("zip", pa.null(), Kind.NUMBER, None)

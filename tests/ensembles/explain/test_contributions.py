@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import silvics
 from silvics.ensembles.card import Card
 from silvics.ensembles.encoding.encoder import Column, Encoder, Feature
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.model import Model
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.trees import LEAF, Trees

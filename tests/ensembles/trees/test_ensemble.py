@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import Column, Encoder, Feature
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.encoding.target import Target
-from silvics.ensembles.encoding.values import Kind
 from silvics.ensembles.trees import scorer
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.links import linked, weighted_median
