@@ -11,14 +11,11 @@ demo: $(VENV)/installed
 test: lint types
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-bench-quick: $(VENV)/installed-bench
-	$(BIN)/python benchmarks/boosting.py
-	$(BIN)/python benchmarks/forest.py
-
 bench: $(VENV)/installed-bench
-	$(BIN)/python benchmarks/boosting.py --repeats 3
-	$(BIN)/python benchmarks/forest.py real
-	for name in forest predict on_workers startup defaults; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python benchmarks/matrix.py
+
+bench-quick: $(VENV)/installed-bench
+	$(BIN)/python benchmarks/matrix.py --quick
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

@@ -1,11 +1,10 @@
-"""What the benchmarks share: synthetic tables, the real sets, a timer and a printed table."""
+"""What the benchmarks share: synthetic tables, the real sets, a timer, a memory gauge and a printed table."""
 
-import ctypes
 import json
+import re
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,13 +34,27 @@ def dense_table(rows: int, seed: int = 0, columns: int = 28) -> tuple[np.ndarray
     return x, (rng.random(rows) < 1 / (1 + np.exp(-margin))).astype(np.int8)
 
 
+def real_entries() -> list[dict[str, Any]]:
+    """The manifest of the real sets, which are kept beside the repository. Without them it is empty."""
+    return json.loads((REAL_SETS / "manifest.json").read_text()) if REAL_SETS.exists() else []
+
+
+def split(rows: Any) -> tuple[Any, Any]:
+    """A real set's training and test rows, as its peers' figures were measured."""
+    test = np.random.default_rng(0).random(len(rows)) < 0.2
+    return rows[~test], rows[test]
+
+
 def real_sets(names: Sequence[str] = ()) -> Iterator[tuple[dict[str, Any], pd.DataFrame, pd.DataFrame]]:
     """The manifest entry, training rows and test rows of each set that has peers' figures."""
-    for entry in json.loads((REAL_SETS / "manifest.json").read_text()):
+    for entry in real_entries():
         if entry.get("peers") and (not names or entry["name"] in names):
-            frame = pd.read_parquet(REAL_SETS / entry["file"])
-            test = np.random.default_rng(0).random(len(frame)) < 0.2
-            yield entry, frame[~test], frame[test]
+            yield entry, *split(pd.read_parquet(REAL_SETS / entry["file"]))
+
+
+def ordinal(frame: pd.DataFrame) -> pd.DataFrame:
+    text = frame.select_dtypes(exclude=["number", "bool"]).columns
+    return frame.assign(**{name: frame[name].astype("category").cat.codes for name in text}).astype("float32")
 
 
 def loss(y: Any, predictions: np.ndarray, classes: Any = None) -> float:
@@ -52,24 +65,24 @@ def loss(y: Any, predictions: np.ndarray, classes: Any = None) -> float:
     return float(-np.log(np.clip(chosen, 1e-6, 1 - 1e-6)).mean())
 
 
-def test_loss(estimator: Any, x: Any, y: Any) -> float:
-    if hasattr(estimator, "predict_proba"):
-        return loss(y, estimator.predict_proba(x), estimator.classes_)
-    return loss(y, estimator.predict(x))
+class Memory:
+    """The resident megabytes of some processes now, and their peak from now on. Linux only."""
 
+    def __init__(self, processes: Iterable[int]) -> None:
+        self.processes = sorted(processes)
+        for process in self.processes:
+            Path(f"/proc/{process}/clear_refs").write_text("5")
+        self.idle = self._read("VmRSS")
 
-@contextmanager
-def peak_megabytes(peaks: dict[str, int], name: str) -> Iterator[None]:
-    """Note how far this process's memory rose. Linux keeps the peak, and resets it on request."""
+    def peaks(self) -> list[float]:
+        return self._read("VmHWM")
 
-    def status(field: str) -> int:
-        return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) // 1024
+    def above_idle(self) -> float:
+        return max(peak - idle for peak, idle in zip(self.peaks(), self.idle))
 
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    yield
-    peaks[name] = status("VmHWM") - before
+    def _read(self, name: str) -> list[float]:
+        texts = (Path(f"/proc/{process}/status").read_text() for process in self.processes)
+        return [int(re.findall(rf"{name}:\s*(\d+)", text)[0]) * 1024 / 1e6 for text in texts]
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -82,6 +95,10 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return statistics.median(seconds), result
 
 
+def table_row(*cells: Any) -> str:
+    return "| " + " | ".join(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |"
+
+
 def show(*cells: Any) -> None:
     """Print one row of a Markdown table at once."""
-    print("|", " | ".join(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+    print(table_row(*cells), flush=True)

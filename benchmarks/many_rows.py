@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 from common import loss, show, timed
-from workers import BOOSTING, Memory, dense_arrow, dense_files, plain_cluster
+from workers import BOOSTING, dense_arrow, dense_files, plain_cluster, worker_memory
 
 import silvics
 
@@ -29,7 +29,7 @@ def main() -> None:
     with plain_cluster(2, memory_limit=options.memory_limit) as client:
         silvics.train(test[:5000], "y", options.learner, params | {"n_estimators": 2}, client=client)
         for millions in options.millions:
-            files, memory = dense_files(millions * 10**6), Memory(client)
+            files, memory = dense_files(millions * 10**6), worker_memory(client)
             seconds, model = timed(partial(silvics.train, files, "y", options.learner, params, client=client))
             restarted = len(set(memory.processes) - set(client.run(os.getpid).values()))
             peak = "unknown" if restarted else round(max(memory.peaks()))

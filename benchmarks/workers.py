@@ -1,7 +1,6 @@
 """What the cluster benchmarks share: the dense table as Parquet, plain Dask clusters, and workers' memory."""
 
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import THREADS, dense_table
+from common import THREADS, Memory, dense_table
 from distributed import Client, LocalCluster
 
 FILE_ROWS = 250_000
@@ -59,21 +58,5 @@ def plain_cluster(workers: int, **options: Any) -> Iterator[Client]:
         yield client
 
 
-class Memory:
-    """The resident megabytes of a cluster's workers now, and their peak from now on. Linux only."""
-
-    def __init__(self, client: Client) -> None:
-        self.processes = sorted(client.run(os.getpid).values())
-        for process in self.processes:
-            Path(f"/proc/{process}/clear_refs").write_text("5")
-        self.idle = self._read("VmRSS")
-
-    def peaks(self) -> list[float]:
-        return self._read("VmHWM")
-
-    def above_idle(self) -> float:
-        return max(peak - idle for peak, idle in zip(self.peaks(), self.idle))
-
-    def _read(self, name: str) -> list[float]:
-        texts = (Path(f"/proc/{process}/status").read_text() for process in self.processes)
-        return [int(re.findall(rf"{name}:\s*(\d+)", text)[0]) * 1024 / 1e6 for text in texts]
+def worker_memory(client: Client) -> Memory:
+    return Memory(client.run(os.getpid).values())
