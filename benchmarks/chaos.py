@@ -32,9 +32,9 @@ from distributed import Client, LocalCluster
 from workers import dense_arrow
 
 from silvics.cluster.compute import Compute
+from silvics.cluster.fits.memory import Needs
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.host import PRELOADED, start_cluster
-from silvics.cluster.memory import Needs
-from silvics.cluster.runtime import run
 from silvics.cluster.sources import open_source
 from silvics.ensembles.fitting import Fit
 from silvics.ensembles.recipe import Recipe

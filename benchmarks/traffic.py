@@ -14,9 +14,9 @@ from common import show
 from workers import BOOSTING, dense_files
 
 from silvics.cluster.compute import open_compute
-from silvics.cluster.memory import Needs
+from silvics.cluster.fits.memory import Needs
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.remote.stream import Inbox
-from silvics.cluster.runtime import run
 from silvics.cluster.sources import open_source
 from silvics.ensembles.fitting import Fit
 from silvics.ensembles.recipe import Recipe

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation, compare, evaluate_all
-from silvics.cluster.predicting import Labelled, shares
+from silvics.cluster.predicting import Labelled
 from silvics.cluster.rows.holdouts import labelled
+from silvics.cluster.rows.portions import shares
 from silvics.cluster.rows.selection import mark
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.card import Lineup, Standing

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.predicting import Labelled, Passes, Predicted, shares
+from silvics.cluster.predicting import Labelled, Passes, Predicted
+from silvics.cluster.rows.portions import shares
 from silvics.ensembles.data import Source
 from silvics.ensembles.diagnostics import ClassCurves, ClassPlots, ResidualPlots
 from silvics.ensembles.encoding.target import Target

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
-from silvics.cluster.memory import Room
+from silvics.cluster.fits.memory import Room
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.design import design

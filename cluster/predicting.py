@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.rows.portions import portions, positioned, threads_each
+from silvics.cluster.rows.portions import positioned, shares, threads_each
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.encoder import require_column
 from silvics.ensembles.encoding.kinds import kind_of
@@ -97,8 +97,3 @@ class Passes:
         if self.kept:
             return reduce(_added, map(measure, self.kept))
         return reduce(_added, self.compute.map_pieces(_summed, self.pieces, (self.labelled, measure)))
-
-
-def shares(source: Source, compute: Compute) -> list[Piece]:
-    """A few pieces for each thread, and no more however many rows there are, since each sends back a result."""
-    return portions(source, max(source.rows // (2 * compute.slots), 2**13))

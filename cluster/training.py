@@ -6,12 +6,12 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from silvics.cluster.checkpoints import checkpointed, default_folder
 from silvics.cluster.compute import Compute
-from silvics.cluster.journal import Entry, Journal
-from silvics.cluster.memory import Needs
+from silvics.cluster.fits.checkpoints import checkpointed, default_folder
+from silvics.cluster.fits.journal import Entry, Journal
+from silvics.cluster.fits.memory import Needs
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.pieces import in_memory
-from silvics.cluster.runtime import run
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.fitting import Fit

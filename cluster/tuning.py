@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.runtime import run
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.training import journal_of, needs_of
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.feeds import Feed, survey
 from silvics.cluster.rows import holdouts
+from silvics.cluster.rows.feeds import Feed, survey
 from silvics.cluster.scoring import Scored
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.card import ColumnSummary

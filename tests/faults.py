@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from silvics.cluster.spaces import SpillingSpace, resident_bytes
+from silvics.cluster.fits.spaces import SpillingSpace, resident_bytes
 from silvics.ensembles.data import Batch
 from silvics.ensembles.site import all_sum, gather
 

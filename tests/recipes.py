@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 from faults import Slow, Tampered
 
-from silvics.cluster import checkpoints, training
+from silvics.cluster import training
 from silvics.cluster.compute import Compute, open_compute
-from silvics.cluster.runtime import run
+from silvics.cluster.fits import checkpoints
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.sources import open_source
 from silvics.ensembles.recipe import Recipe
 

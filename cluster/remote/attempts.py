@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.journal import Entry, Journal
-from silvics.cluster.memory import Needs
+from silvics.cluster.fits.journal import Entry, Journal
+from silvics.cluster.fits.memory import Needs
 from silvics.cluster.pieces import Span, deal
 from silvics.cluster.remote.blame import Blame
 from silvics.cluster.remote.contact import Member

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from distributed import Client
 from distributed.protocol import to_serialize
 
-from silvics.cluster.memory import Room
+from silvics.cluster.fits.memory import Room
 from silvics.cluster.remote.deadlines import Deadlines, how_to_extend, in_time
 from silvics.cluster.remote.demand import keep_demand
 from silvics.cluster.remote.session import open_session

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from silvics.cluster.journal import Entry
+from silvics.cluster.fits.journal import Entry
+from silvics.cluster.fits.spaces import SpillingSpace
 from silvics.cluster.pieces import Span
 from silvics.cluster.remote.failures import LinkError
 from silvics.cluster.remote.links import dial
 from silvics.cluster.remote.mesh import Mesh
 from silvics.cluster.remote.session import Holding, Session
-from silvics.cluster.spaces import SpillingSpace
 from silvics.ensembles.site import Piece, Space
 
 _ANNOUNCE_SECONDS = 0.1

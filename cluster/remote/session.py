@@ -20,8 +20,8 @@ from distributed.comm import Comm
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
-from silvics.cluster.heap import warm_heap
-from silvics.cluster.memory import Room
+from silvics.cluster.fits.heap import warm_heap
+from silvics.cluster.fits.memory import Room
 from silvics.cluster.pieces import Span
 from silvics.cluster.remote.deadlines import BEAT_SECONDS
 from silvics.cluster.remote.failures import Abandoned, portable

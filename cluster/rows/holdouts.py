@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.rows.portions import positioned
-from silvics.cluster.rows.selection import joined, mark, pieces_of
+from silvics.cluster.rows.portions import pieces_of, positioned
+from silvics.cluster.rows.selection import joined, mark
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.encoding.values import canonical, key_hashes, numbers

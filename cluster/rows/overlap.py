@@ -6,8 +6,7 @@ from operator import add
 import numpy as np
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.predicting import shares
-from silvics.cluster.rows.portions import positioned
+from silvics.cluster.rows.portions import positioned, shares
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.drift import Survey

@@ -11,6 +11,7 @@ from silvics.ensembles.site import Piece
 
 # To start inside a row group, a reader decodes all of it that comes before.
 _MOST_PARTS, _FEWEST_PART_ROWS = 4, 2**18
+_MOST_PIECE_ROWS, _FEWEST_SHARE_ROWS = 2**21, 2**13
 
 
 def portions(source: Source, rows: int) -> list[Piece]:
@@ -31,6 +32,16 @@ def portions(source: Source, rows: int) -> list[Piece]:
 
 def _parts(rows: int, wanted: int) -> int:
     return min(rows // max(wanted, _FEWEST_PART_ROWS), _MOST_PARTS)
+
+
+def pieces_of(source: Source, compute: Compute) -> list[Piece]:
+    """A piece for each thread, or more if they would be large."""
+    return portions(source, min(source.rows // compute.slots + 1, _MOST_PIECE_ROWS))
+
+
+def shares(source: Source, compute: Compute) -> list[Piece]:
+    """A few pieces for each thread, and no more however many rows there are, since each sends back a result."""
+    return portions(source, max(source.rows // (2 * compute.slots), _FEWEST_SHARE_ROWS))
 
 
 def positioned(piece: Piece, columns: Iterable[str]) -> Iterator[tuple[int, Batch]]:

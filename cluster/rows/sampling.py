@@ -7,8 +7,8 @@ import pyarrow as pa
 from scipy.sparse import sparray
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.predicting import Labelled, shares
-from silvics.cluster.rows.portions import positioned
+from silvics.cluster.predicting import Labelled
+from silvics.cluster.rows.portions import positioned, shares
 from silvics.cluster.sources.base import as_type
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.target import Truth

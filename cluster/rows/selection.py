@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.rows.portions import portions, positioned
+from silvics.cluster.rows.portions import pieces_of, positioned
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.expressions import columns_of, evaluate
@@ -16,12 +16,7 @@ from silvics.ensembles.encoding.kinds import check_readable
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.site import Piece
 
-_PIECE_ROWS = 2**21
 _SEES_NULLS = re.compile(r"\b(is_missing|coalesce)\s*\(")
-
-
-def pieces_of(source: Source, compute: Compute) -> list[Piece]:
-    return portions(source, min(source.rows // compute.slots + 1, _PIECE_ROWS))
 
 
 def require(source: Source, columns: Sequence[str], user: str) -> None:

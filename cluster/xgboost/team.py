@@ -16,10 +16,9 @@ import numpy as np
 import xgboost
 from xgboost.core import XGBoostError
 
-from silvics.cluster.local import Alone
 from silvics.ensembles.encoding.table import Shard, Table
 from silvics.ensembles.errors import ClusterError, InputError
-from silvics.ensembles.site import Group, Site, gather
+from silvics.ensembles.site import Alone, Group, Site, gather
 
 _RING_SECONDS = 120  # XGBoost's longest wait for a peer, which is how a frozen one is noticed
 

@@ -12,9 +12,9 @@ import pytest
 from faults import Counting, Summing, total_of, wait_until
 
 from silvics.cluster.compute import Compute, open_compute
-from silvics.cluster.memory import Needs
+from silvics.cluster.fits.memory import Needs
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.pieces import split
-from silvics.cluster.runtime import run
 from silvics.ensembles.errors import ClusterError, InputError
 
 ROWS = Counting(1000)
@@ -90,7 +90,7 @@ def test_a_cluster_needs_no_main_guard_is_private_and_ends_with_its_caller(tmp_p
     (tmp_path / "script.py").write_text("""
 import json, os, sys, psutil, faults
 from silvics.cluster.compute import Compute, open_compute
-from silvics.cluster.runtime import run
+from silvics.cluster.fits.runtime import run
 
 run(faults.Summing(), [faults.Counting(10)], Compute())
 imported, before = "dask" in sys.modules, dict(os.environ)

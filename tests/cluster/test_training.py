@@ -3,7 +3,7 @@ import gc
 import pytest
 from recipes import RECIPES, fit, table, undisturbed
 
-from silvics.cluster.spaces import resident_bytes
+from silvics.cluster.fits.spaces import resident_bytes
 
 
 @pytest.mark.parametrize("learner", RECIPES)

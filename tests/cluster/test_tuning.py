@@ -2,7 +2,7 @@ from faults import Strike, Tampered, wait_until
 from stored_models import sample_rows
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.runtime import run
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.sources import open_source
 from silvics.ensembles.fitting import Fit
 from silvics.ensembles.recipe import Recipe

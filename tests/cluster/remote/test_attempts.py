@@ -14,11 +14,11 @@ from distributed.comm import inproc
 from faults import Counting, Poisoned, Raise, Strike, Summing, Tampered, left_behind, swap_large, total_of, wait_until
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.journal import Journal
-from silvics.cluster.memory import Needs
+from silvics.cluster.fits.journal import Journal
+from silvics.cluster.fits.memory import Needs
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.pieces import split
 from silvics.cluster.remote import contact
-from silvics.cluster.runtime import run
 from silvics.ensembles.errors import ClusterError, InputError
 
 ROWS = Counting(1200)
@@ -113,7 +113,7 @@ def test_a_dead_client_leaves_nothing_on_the_workers(elastic):
     script = f"""
 import os, dask, faults
 from silvics.cluster.compute import open_compute
-from silvics.cluster.runtime import run
+from silvics.cluster.fits.runtime import run
 with dask.config.set({{"silvics.timeouts.answer": 2}}), open_compute({elastic.cluster.scheduler_address!r}) as compute:
     run(faults.Summing(10**9, 0.01), [faults.Counting(300)], compute, watcher=lambda *_: os._exit(7))
 """

@@ -124,7 +124,8 @@ def test_every_learner_under_tls(hosts):
 def test_large_parcels_under_tls(hosts):
     script = f"""
 import faults
-from silvics.cluster import compute, runtime
+from silvics.cluster import compute
+from silvics.cluster.fits import runtime
 with compute.open_compute({SCHEDULER!r}) as cluster:
     cluster.client.wait_for_workers(3, timeout=120)
     print(len(runtime.run(faults.swap_large, [faults.Counting(3)], cluster)))

@@ -24,10 +24,10 @@ import silvics
 from silvics.cluster import scoring, training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
-from silvics.cluster.journal import Journal
-from silvics.cluster.memory import Needs
+from silvics.cluster.fits.journal import Journal
+from silvics.cluster.fits.memory import Needs
+from silvics.cluster.fits.runtime import run
 from silvics.cluster.pieces import split
-from silvics.cluster.runtime import run
 from silvics.cluster.scoring import score
 from silvics.cluster.sources import open_source
 from silvics.ensembles.errors import ClusterError, InputError

@@ -15,7 +15,7 @@ import xgboost
 from faults import Strike
 
 import silvics
-from silvics.cluster import checkpoints
+from silvics.cluster.fits import checkpoints
 from silvics.cluster.xgboost.fit import _has_gpu
 from silvics.ensembles.recipe import Recipe
 

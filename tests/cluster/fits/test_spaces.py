@@ -2,7 +2,7 @@ import numpy as np
 import psutil
 import pytest
 
-from silvics.cluster.spaces import SpillingSpace, resident_bytes
+from silvics.cluster.fits.spaces import SpillingSpace, resident_bytes
 from silvics.ensembles.errors import ClusterError
 
 

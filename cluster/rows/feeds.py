@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.rows.portions import positioned
-from silvics.cluster.rows.selection import pieces_of, require
+from silvics.cluster.rows.portions import pieces_of, positioned
+from silvics.cluster.rows.selection import require
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.encoding.values import MISSING, UNSEEN, codes, numbers

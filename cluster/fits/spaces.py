@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 from numpy.typing import DTypeLike
 
-from silvics.cluster.heap import release_unused
+from silvics.cluster.fits.heap import release_unused
 from silvics.ensembles.errors import ClusterError
 
 _ALIGNMENT = 64

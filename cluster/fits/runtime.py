@@ -5,9 +5,9 @@ from contextlib import closing
 from typing import Any
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.journal import Journal
-from silvics.cluster.local import LocalSite
-from silvics.cluster.memory import Needs, Room
+from silvics.cluster.fits.journal import Journal
+from silvics.cluster.fits.local import LocalSite
+from silvics.cluster.fits.memory import Needs, Room
 from silvics.cluster.pieces import Span
 from silvics.ensembles.data import Source
 from silvics.ensembles.site import Program, Watcher

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from faults import Counting
 
-from silvics.cluster import checkpoints
-from silvics.cluster.checkpoints import checkpointed
-from silvics.cluster.journal import Entry, Journal
+from silvics.cluster.fits import checkpoints
+from silvics.cluster.fits.checkpoints import checkpointed
+from silvics.cluster.fits.journal import Entry, Journal
 from silvics.ensembles.errors import InputError
 
 ROWS = [Counting(10)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from silvics.cluster.spaces import resident_bytes
+from silvics.cluster.fits.spaces import resident_bytes
 from silvics.ensembles.errors import InputError
 
 _USABLE = 0.8

@@ -18,7 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from silvics.cluster.journal import Entry, Journal
+from silvics.cluster.fits.journal import Entry, Journal
 from silvics.cluster.pieces import in_memory
 from silvics.cluster.version import version
 from silvics.ensembles import records

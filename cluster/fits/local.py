@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from silvics.cluster.journal import Entry, Journal
+from silvics.cluster.fits.journal import Entry, Journal
+from silvics.cluster.fits.spaces import SpillingSpace
 from silvics.cluster.pieces import Span
-from silvics.cluster.spaces import SpillingSpace
 from silvics.ensembles.site import Alone, Piece, Space, Watcher
 
 
