@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from silvics.ensembles.errors import SilvicsError as SilvicsError
     from silvics.ensembles.errors import StoreError as StoreError
     from silvics.estimators import *  # noqa: F403
-    from silvics.functions import score as score
-    from silvics.functions import train as train
     from silvics.interchange import from_xgboost as from_xgboost
     from silvics.models import Model as Model
     from silvics.reporting import report as report
+    from silvics.scoring import score as score
     from silvics.stores import Store as Store
+    from silvics.training import train as train
     from silvics.tuning import tune as tune
 
 _FAMILIES = ("AdaBoost", "Bagging", "DecisionTree", "ExtraTrees", "GradientBoosting", "RandomForest")
@@ -25,11 +25,12 @@ _EXPORTS = {
     "silvics.combining": ["combine"],
     "silvics.ensembles.errors": ["ClusterError", "InputError", "SilvicsError", "StoreError"],
     "silvics.estimators": [family + task for family in _FAMILIES for task in ("Classifier", "Regressor")],
-    "silvics.functions": ["score", "train"],
     "silvics.interchange": ["from_xgboost"],
     "silvics.models": ["Model"],
     "silvics.reporting": ["report"],
+    "silvics.scoring": ["score"],
     "silvics.stores": ["Store"],
+    "silvics.training": ["train"],
     "silvics.tuning": ["tune"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from silvics.arguments import public
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading, open_source
 from silvics.ensembles.combining.choosing import Pool
@@ -18,7 +19,7 @@ from silvics.models import Model, plain_model
 from silvics.reports.lineup import lineup_text
 from silvics.reports.text import paragraphs, safe
 from silvics.store import Version
-from silvics.stores import Store
+from silvics.stores import Store, StoreLike, as_store
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -83,8 +84,9 @@ def combined(
     return combining.combine(pool, members, selection, held, compute, key)
 
 
+@public
 def combine(
-    models: Iterable[Any] | Mapping[str, Any],
+    models: Any,
     data: Any,
     method: str = "greedy",
     *,
@@ -94,7 +96,7 @@ def combine(
     max_rows: int | None = None,
     metric: str = "loss",
     key: str | None = None,
-    store: Store | str | os.PathLike[str] | None = None,
+    store: StoreLike = None,
     reading: Reading | None = None,
     client: "Client | None" = None,
     threads: int | None = None,
@@ -105,9 +107,9 @@ def combine(
     result, with the rows of one `key` on one side, unless `test` gives others. It prints with its members beside it.
     """
     chosen = Method(method, size, neighbours, max_rows, metric)
-    members = members_of(models, store if isinstance(store, Store) else Store(store))
+    members = members_of(models, as_store(store))
     made = combined(pool_of(members, chosen), members, data, test, key, reading, Compute(client, threads))
     for note in made.model.card.notes:
         if note.startswith("Warning: "):
-            warnings.warn(note.removeprefix("Warning: "), stacklevel=2)
+            warnings.warn(note.removeprefix("Warning: "), stacklevel=3)
     return CombinedModel.of(made)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from silvics.arguments import public
 from silvics.cluster.sources.files import locate, shown
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.interchange import to_xgboost, ubjson
@@ -45,6 +46,7 @@ def read_file(url: str | os.PathLike[str]) -> bytes:
     return filesystem.cat_file(path)
 
 
+@public
 def from_xgboost(
     model: Any,
     *,

@@ -1,11 +1,13 @@
 """The model that users hold: the plain one, and the ways of bringing their data to it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from silvics.arguments import public_methods
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading, open_source
 from silvics.ensembles.data import Batch, Source
@@ -17,8 +19,6 @@ from silvics.explaining import Explaining
 from silvics.views import Description
 
 if TYPE_CHECKING:
-    from os import PathLike
-
     import pandas as pd
     import xgboost
     from distributed import Client
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _PLAINLY = Reading()
 
 
+@public_methods
 class Model(Explaining):
     """A trained model. Data is a path, or a pandas, Arrow, Polars, NumPy, SciPy or Dask object.
 
@@ -148,7 +149,7 @@ class Model(Explaining):
 
         return xgboost.Booster(model_file=bytearray(ubjson.dumps(to_xgboost.document(self.plain))))
 
-    def export(self, path: "str | PathLike[str]", format: str | None = None, *, overwrite: bool = False) -> str:
+    def export(self, path: str | os.PathLike[str], format: str | None = None, *, overwrite: bool = False) -> str:
         """Write an `xgboost` file (.json or .ubj) or an `onnx` one (.onnx), and return the format."""
         from silvics.interchange import export_model
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from silvics.arguments import public
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
 from silvics.cluster.sources import Reading
@@ -13,20 +14,21 @@ from silvics.models import Model, plain_model
 from silvics.reports.files import PAGES, format_of, write
 from silvics.reports.page import page
 from silvics.reports.subjects import Subject
-from silvics.stores import Store
+from silvics.stores import StoreLike, as_store
 from silvics.views import Report
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
+@public
 def report(
     models: Any,
     output: str | os.PathLike[str] | None = None,
     *,
     data: Any = None,
     key: str | None = None,
-    store: Store | str | os.PathLike[str] | None = None,
+    store: StoreLike = None,
     reading: Reading | None = None,
     client: "Client | None" = None,
     threads: int | None = None,
@@ -53,9 +55,9 @@ def report(
     return Report(html)
 
 
-def _subject(model: Any, store: Store | str | os.PathLike[str] | None) -> Subject:
+def _subject(model: Any, store: StoreLike) -> Subject:
     if isinstance(model, str):
-        store = store if isinstance(store, Store) else Store(store)
+        store = as_store(store)
         return Subject.stored(store, store.resolve(model))
     if isinstance(model, Model) and model.stored:
         return Subject.stored(*model.stored)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from silvics.arguments import public
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading
 from silvics.combining import CombinedModel
@@ -13,11 +14,10 @@ from silvics.evaluations import Evaluation
 from silvics.flows import tuning
 from silvics.flows.combining import Combined, combine_trials
 from silvics.flows.sections import search_of
-from silvics.functions import recipe_of
 from silvics.models import Model
+from silvics.recipes import open_training, recipe_of
 from silvics.reports.search import search_text, tested_text
 from silvics.reports.text import paragraphs
-from silvics.sources import open_training
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +43,7 @@ class TunedModel(Model):
         super().__setstate__(state[0])
         self.findings, self._test, self._provenance = state[1:]
 
+    @public
     def combine(self, trials: int = 5, method: str = "greedy", **options: Any) -> CombinedModel:
         """An ensemble of the pick and the best trials, selected on half of the test rows and tested on the other.
 
@@ -90,6 +91,7 @@ class TunedModel(Model):
         return {**self._provenance, "attachments": tuning.attachments(self.findings)}
 
 
+@public
 def tune(
     data: Any,
     target: str,

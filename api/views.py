@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING
 
+from silvics.arguments import public
 from silvics.reports.lineup import lineup_text
 from silvics.reports.text import Text, counted, model_text, paragraphs
 
@@ -66,6 +67,7 @@ class Tree:
     def _repr_svg_(self) -> str:
         return self._picture("svg").decode()
 
+    @public
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture as SVG, PNG or PDF, by the path's ending."""
         from silvics.reports.files import PICTURES, format_of, write

@@ -44,3 +44,8 @@ class Recipe:
     @property
     def settings(self) -> Settings:
         return settings_for(self.learner, self.params)
+
+    @property
+    def may_stop_early(self) -> bool:
+        """Whether validation rows would decide when training stops."""
+        return getattr(self.settings, "early_stopping", False) is not False

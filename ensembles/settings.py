@@ -1,6 +1,6 @@
 """Every learner's parameters, declared once. Estimators, `--set`, job files and the reference page read these."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -48,6 +48,17 @@ _FROM_XGBOOST = {
     "subsample": "max_samples",
     "tweedie_variance_power": "tweedie_power",
 }
+_FROM_LIGHTGBM = {
+    "bagging_fraction": "subsample",
+    "feature_fraction": "max_features_per_tree",
+    "lambda_l1": "l1_regularization",
+    "lambda_l2": "l2_regularization",
+    "min_child_samples": "min_samples_leaf",
+    "min_data_in_leaf": "min_samples_leaf",
+    "num_iterations": "n_estimators",
+    "num_leaves": "max_leaf_nodes",
+}
+_RENAMED = {"XGBoost": _FROM_XGBOOST, "LightGBM": _FROM_LIGHTGBM, "scikit-learn": {"max_iter": "n_estimators"}}
 
 
 def _field(default: Any, description: str, **limits: Any) -> Any:
@@ -200,6 +211,18 @@ LEARNERS: dict[str, type[Settings]] = {
 }
 
 
+def other_name(name: str, known: Collection[str]) -> str:
+    """What to write in place of an unknown parameter, as a sentence with a leading space."""
+    for library, names in _RENAMED.items():
+        if names.get(name) in known:
+            return f" That is {library}'s name for {names[name]!r}."
+    if name == "nthread":
+        return " That is XGBoost's name for --threads, or for an estimator's 'n_jobs'."
+    if name == "n_jobs":
+        return " Set --threads instead."
+    return suggestion(name, known) or f" It has {', '.join(known)}."
+
+
 def settings_for(kind: str, params: Mapping[str, Any] | None = None) -> Settings:
     """Check a user's parameters. Values are typed: `max_features=1` is a count and `1.0` a share."""
     if kind not in LEARNERS:
@@ -212,17 +235,13 @@ def settings_for(kind: str, params: Mapping[str, Any] | None = None) -> Settings
         for name, value in (params or {}).items()
     }
     for name in plain.keys() - known.keys():
-        if _FROM_XGBOOST.get(name) in known:
-            raise InputError(f"{name!r} is XGBoost's name for a parameter. Use {_FROM_XGBOOST[name]!r}.")
-        if name == "nthread":
-            raise InputError("'nthread' is XGBoost's name for a parameter. Use --threads, or an estimator's 'n_jobs'.")
-        hint = suggestion(name, known) or f" It has {', '.join(known)}."
-        raise InputError(f"Model kind {kind!r} has no parameter {name!r}.{hint}")
+        raise InputError(f"Model kind {kind!r} has no parameter {name!r}.{other_name(name, known)}")
     try:
         return LEARNERS[kind](**plain)
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        wanted = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors() if e["loc"][0] == name)
+        faults = [fault["msg"].partition(", unable")[0] for fault in error.errors() if fault["loc"][0] == name]
+        wanted = dict.fromkeys(fault.removeprefix("Input should be ") for fault in faults)
         raise InputError(f"Parameter {name!r} cannot be {plain[name]!r}. Make it {' or '.join(wanted)}.") from None
 
 

@@ -31,7 +31,7 @@ def train(
     on_summary: Callable[[DataSummary], None] | None = None,
 ) -> Model:
     """A model whose card has its metrics on the training rows, and on any `valid` rows, which also stop boosting."""
-    stopping = valid if getattr(recipe.settings, "early_stopping", False) is not False else None
+    stopping = valid if recipe.may_stop_early else None
     model = training.train(recipe, source, stopping, compute=compute, watcher=watcher, on_summary=on_summary)
     if watcher:
         watcher("evaluating", 0, 1)

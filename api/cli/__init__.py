@@ -13,6 +13,7 @@ from contextlib import redirect_stdout
 from silvics.cli import combining, explaining, jobs, models, reporting, scoring, training, tuning
 from silvics.cli.options import Parser, ShowVersion
 from silvics.ensembles.errors import SilvicsError
+from silvics.keywords import flags_kept
 from silvics.reports.text import safe
 
 _GROUPS = (jobs, training, tuning, combining, scoring, explaining, reporting, models)
@@ -29,7 +30,8 @@ def parser() -> Parser:
 
 
 def _run(options: Namespace) -> None:
-    with redirect_stdout(sys.stderr if options.json else sys.stdout):  # a library's prints must not spoil the JSON
+    prints = sys.stderr if options.json else sys.stdout  # a library's prints must not spoil the JSON
+    with flags_kept(), redirect_stdout(prints):
         result = options.command(options)
     if options.json:
         from silvics.store.documents import plain

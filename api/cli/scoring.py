@@ -40,8 +40,7 @@ def score(options: Namespace) -> Result:
     """Score rows with a stored model, and write them as Parquet in the input's order."""
     from silvics.cluster import scoring
 
-    store = silvics.Store(options.store)
-    model = store.load(store.resolve(options.model, serving=True))
+    model = silvics.Store(options.store).load(options.model, serving=True)
     with working(options) as (compute, watcher):
         scored = scoring.score(
             model.plain,

@@ -95,7 +95,7 @@ def train(options: Namespace) -> Result:
     """Train a model, measure it and publish it as the next version of its name."""
     from silvics.cluster.evaluation import evaluate
     from silvics.flows import stages
-    from silvics.sources import open_training
+    from silvics.recipes import open_training
     from silvics.store import Store
     from silvics.store.names import name_from
 

@@ -56,8 +56,8 @@ def tune(options: Namespace) -> Result:
     from silvics.flows import stages, tuning
     from silvics.flows.combining import check_trials, combine_trials
     from silvics.flows.sections import search_of
+    from silvics.recipes import open_training
     from silvics.reports.search import search_text, tested_text
-    from silvics.sources import open_training
     from silvics.store import Store
     from silvics.store.names import name_from
 

@@ -11,17 +11,26 @@ from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import open_source
 from silvics.ensembles.data import Source, matrix_names
-from silvics.ensembles.errors import InputError
+from silvics.ensembles.errors import InputError, SilvicsError
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.threads import cores
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.trees import Trees
 from silvics.estimators import inputs
-from silvics.estimators.parameters import EXTRAS, advice, constructor, declared, documentation
+from silvics.estimators.parameters import EXTRAS, constructor, declared, documentation, no_such_parameter
+from silvics.keywords import KEYWORDS, with_keywords
 from silvics.models import Model
+from silvics.training import warn_of_data
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_KEYWORDS = KEYWORDS | {
+    "categorical": "`categorical_features`",
+    "drop": "X without {}",
+    "task": "it to an estimator for {}",
+    "valid": "`eval_set`",
+}
 
 
 class Estimator(BaseEstimator):
@@ -38,7 +47,7 @@ class Estimator(BaseEstimator):
         if kind:
             parameters = declared(kind, classifies=cls._classifies)
             cls._kind, cls._settings = kind, [name for name in parameters if name not in EXTRAS]
-            cls.__init__ = constructor(kind, parameters)  # type: ignore[method-assign]
+            cls.__init__ = constructor(parameters)  # type: ignore[method-assign]
             cls.__doc__ = f"{cls.__doc__}\n\n{documentation(parameters)}\n"
         super().__init_subclass__(**options)
 
@@ -49,7 +58,7 @@ class Estimator(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         for name in params.keys() - self.get_params(deep=False).keys():
-            raise InputError(f"{type(self).__name__} has no parameter {name!r}. {advice(self._kind, name)}")
+            raise InputError(no_such_parameter(self, name))
         return super().set_params(**params)
 
     def _threads(self) -> int | None:
@@ -111,10 +120,15 @@ class Estimator(BaseEstimator):
             return self
         beside = self._beside(recipe, y, weights, offset)
         uses: dict[str, Any] = {"client": client, "like": recipe.start_from}
-        source = open_source(X, beside=beside, **uses)
-        valid = None if eval_set is None else self._stopping_rows(recipe, eval_set, bool(own_names), **uses)
-        compute = Compute(client, self._threads())
-        self.model_ = Model(training.train(recipe, source, valid, compute=compute, checkpoints=False))
+        try:
+            source = open_source(X, beside=beside, **uses)
+            valid = None if eval_set is None else self._stopping_rows(recipe, eval_set, bool(own_names), **uses)
+            compute = Compute(client, self._threads())
+            self.model_ = Model(training.train(recipe, source, valid, compute=compute, checkpoints=False))
+        except SilvicsError as error:
+            error.args = (with_keywords(str(error), _KEYWORDS),)
+            raise
+        warn_of_data(self.model_.plain, _KEYWORDS)
         self.n_features_in_ = len(names)
         self.feature_names_in_ = np.array(names, object)
         if not own_names:

@@ -1,5 +1,6 @@
 """X, y and weights by scikit-learn's rules, on their way to the engine without a copy."""
 
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -34,6 +35,8 @@ def _holds_text(X: np.ndarray) -> bool:
 
 def by_position(X: Any, estimator: Any) -> Any:
     """A matrix, or a table whose columns are renamed as a matrix's would be."""
+    if isinstance(X, str | os.PathLike):
+        raise InputError("X is an array or a table, not a path. Read the file, or use `silvics.train` and its model.")
     if isinstance(X, pd.DataFrame):
         return X.set_axis(matrix_names(X.shape[1]), axis=1)
     if is_lazy(X):
@@ -66,6 +69,8 @@ def targets(y: Any, *, classifies: bool) -> Any:
     """A flat array with no missing value. A Dask collection is checked by the engine as it is read."""
     if is_lazy(y):
         return y
+    if isinstance(y, str):
+        raise InputError("y is a value for each row, not the name of a column. To name one, use `silvics.train`.")
     y = column_or_1d(np.asarray(y), warn=True)
     if y.dtype == object and pd.isna(y).any():
         raise InputError("y has missing values. Drop those rows, or use `silvics.train`, which leaves them out.")

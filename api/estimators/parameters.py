@@ -1,11 +1,11 @@
 """An estimator's constructor and its documentation, made from the settings of its kind of model."""
 
 from collections.abc import Callable
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, signature
 from typing import Any, NamedTuple
 
-from silvics.ensembles.errors import InputError
-from silvics.ensembles.settings import LEARNERS, settings_for
+from silvics.ensembles.settings import LEARNERS, other_name
+from silvics.keywords import with_keywords
 
 
 class Declared(NamedTuple):
@@ -30,21 +30,17 @@ def declared(kind: str, *, classifies: bool) -> dict[str, Declared]:
     return {name: parameter for name, parameter in sorted((settings | EXTRAS).items()) if name not in unused}
 
 
-def advice(kind: str, name: str) -> str:
-    """The settings know the nearest name, and XGBoost's names."""
-    try:
-        settings_for(kind, {name: getattr(LEARNERS[kind].model_fields.get(name), "default", None)})
-    except InputError as error:
-        return str(error)
-    return "It does not apply to this task."
+def no_such_parameter(estimator: Any, name: str) -> str:
+    known = list(signature(type(estimator)).parameters)
+    return f"{type(estimator).__name__} has no parameter {name!r}.{with_keywords(other_name(name, known))}"
 
 
-def constructor(kind: str, parameters: dict[str, Declared]) -> Callable[..., None]:
+def constructor(parameters: dict[str, Declared]) -> Callable[..., None]:
     """An `__init__` that only keeps its keywords, with the signature from which scikit-learn learns their names."""
 
     def __init__(self: Any, **given: Any) -> None:
         for name in given.keys() - parameters.keys():
-            raise TypeError(f"{type(self).__name__} has no parameter {name!r}. {advice(kind, name)}")
+            raise TypeError(no_such_parameter(self, name))
         vars(self).update({name: parameter.default for name, parameter in parameters.items()} | given)
 
     keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=p.default) for name, p in parameters.items()]

@@ -45,7 +45,7 @@ class Names:
         if self.classes is None or len(self.classes) != count:
             raise InputError(
                 f"The model has {count} classes, and XGBoost's files hold no labels. Give the label of each, from its "
-                f"class 0 to its class {count - 1}, with --classes (`classes=` in Python)."
+                f"class 0 to its class {count - 1}, with --classes."
             )
         return _ranked(self.classes, "The labels")
 

@@ -56,6 +56,20 @@ def test_a_copy_of_the_target_gets_a_warning(frame):
         silvics.train(frame.assign(**{"was late": frame.late * 2}), "late", params={"n_estimators": 2})
 
 
+def test_a_copy_of_the_target_gets_a_warning_from_an_estimator(frame):
+    with pytest.warns(UserWarning, match="looks like a copy.*pass X without 'late'") as caught:
+        silvics.GradientBoostingClassifier(n_estimators=2).fit(frame, frame.late)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("kind", "params"), [("forest", {}), ("boosting", {"early_stopping": False})])
+def test_validation_rows_that_stop_nothing_are_measured(frame, kind, params):
+    known, new, params = frame[:400], frame[400:], {"n_estimators": 3, **params}
+    model = silvics.train(known, "late", kind, params, valid=new)
+    assert model.fingerprint == silvics.train(known, "late", kind, params).fingerprint
+    assert model.metrics["valid"] == model.evaluate(new).metrics
+
+
 def test_mistakes_are_named(model, frame, tmp_path):
     for attempt, message in [
         (lambda: model.predict(frame.drop(columns="size")), "'size'"),
@@ -63,18 +77,18 @@ def test_mistakes_are_named(model, frame, tmp_path):
         (lambda: silvics.train(frame, "late", task="classify"), "no task"),
         (lambda: silvics.train(frame, "late", drop=[0]), "named by text"),
         (lambda: silvics.train(frame, "late", drop=0), "named by text"),
-        (lambda: silvics.train(frame, "late", drop="size,count"), "Repeat --drop"),
+        (lambda: silvics.train(frame, "late", drop="size,count"), "Give `drop` a list"),
         (lambda: silvics.train(frame, "late", weight=frame["count"]), "`weight` is the name of one column"),
         (lambda: silvics.train(frame, "late", key=["shop"]), "`key` is the name of one column"),
         (lambda: silvics.train(frame, "late", silvics.BaggingClassifier()), "name of a kind"),
         (lambda: silvics.train(frame, "late", params="max_depth=3"), "`params` is a dict"),
         (lambda: silvics.train(frame, "late", derived={"a": abs}), "expressions as text"),
-        (lambda: silvics.train(frame, "late", reading={"separator": ";"}), "`reading` cannot be a dict"),
+        (lambda: silvics.train(frame, "late", reading={"separator": ";"}), "`reading` is a silvics.Reading"),
         (lambda: silvics.train(frame, "late", valid=(frame, frame.late)), "Give one table"),
         (lambda: silvics.train(frame, "colour", positive="red"), "one of two, but 'colour' has 4"),
         (lambda: silvics.train(frame.assign(w=frame.late * 1.0), "late", weight="w"), "with a weight above zero"),
         (lambda: silvics.BaggingRegressor().fit(frame[["size"]], frame.colour), "use a classifier"),
-        (lambda: model.dependence(frame, ["size", "count"]), "no column"),
+        (lambda: model.dependence(frame, ["size", "count"]), "`column` is text"),
         (lambda: silvics.train(frame, "size", "tree").predict_proba(frame), "no probabilities"),
         (lambda: silvics.Store(tmp_path).publish("late", silvics.BaggingRegressor()), "not a trained"),
     ]:
