@@ -1,22 +1,29 @@
 """The one decorator that compiles a loop, and the disk cache that makes a machine compile it once."""
 
+import fcntl
+import gc
 import hashlib
 import logging
 import os
 import re
 import sys
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+
+from silvics.ensembles.compiler import KernelCompiler
 
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(r"^from silvics\.ensembles\.([\w.]+) import", re.MULTILINE)
+_PATIENCE_SECONDS, _NAP_SECONDS = 30, 0.02  # for another process that is compiling the same kernel
 
 
 @cache
@@ -66,17 +73,44 @@ class _Cache(FunctionCache):
         self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
         return key
 
+    def index_of(self, signature: Any, codegen: Any) -> Path:
+        self._index_key(signature, codegen)
+        return Path(self._cache_file._index_path)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
             rtsys.initialize(context)  # Numba's own method also imports all that compiling needs, which takes 0.1 s
-            if (compiled := self._load_overload(signature, context)) is not None:
-                return compiled
-        _announce()
+            return self._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # with nowhere to write, each process compiles for itself
             super().save_overload(signature, compiled)
+
+
+def _wait_for_turn(path: Path, held: ExitStack) -> None:
+    """Of processes that start together, one compiles a kernel and the others then load it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = held.enter_context(path.open("ab"))
+    for _ in range(round(_PATIENCE_SECONDS / _NAP_SECONDS)):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child would keep it past the close
+            return
+        time.sleep(_NAP_SECONDS)
+
+
+def _load_or_compile(dispatcher: Any, signature: Any) -> Any:
+    with global_compiler_lock, ExitStack() as held:
+        index = dispatcher._cache.index_of(signature, dispatcher.targetctx.codegen())
+        if not os.path.exists(index):
+            _announce()
+            with suppress(OSError):
+                _wait_for_turn(index.with_suffix(".lock"), held)
+            if gc.isenabled():  # searching the compiler's objects for cycles would take a tenth of its time
+                gc.disable()
+                held.callback(gc.enable)
+        return type(dispatcher).compile(dispatcher, signature)
 
 
 def kernel(function: Any = None, *, inner: bool = False, inline: bool = False, allocates: bool = False) -> Any:
@@ -90,7 +124,7 @@ def kernel(function: Any = None, *, inner: bool = False, inline: bool = False, a
         return partial(kernel, inner=inner, inline=inline, allocates=allocates)
     inner = inner or inline
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": inner}
-    compiled = njit(function, _nrt=allocates, forceinline=inline, **options)
+    compiled = njit(function, _nrt=allocates, forceinline=inline, pipeline_class=KernelCompiler, **options)
     if not inner:
-        compiled._cache = _Cache(function)
+        compiled._cache, compiled.compile = _Cache(function), partial(_load_or_compile, compiled)
     return compiled
