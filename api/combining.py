@@ -15,7 +15,7 @@ from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.flows import combining
 from silvics.flows.members import Member
-from silvics.models import Model, plain_model
+from silvics.models import Model, as_model
 from silvics.reports.lineup import lineup_text
 from silvics.reports.text import paragraphs, safe
 from silvics.store import Version
@@ -46,12 +46,12 @@ def members_of(models: Iterable[Any] | Mapping[str, Any], store: Store) -> list[
     named = models.items() if isinstance(models, Mapping) else ((None, model) for model in models)
     members: dict[str, Member] = {}
     for place, (name, model) in enumerate(named, 1):
-        model = store.load(model) if isinstance(model, str | Version) else model
-        plain, stored = plain_model(model), model.stored if isinstance(model, Model) else None
+        model = store.load(model) if isinstance(model, str | Version) else as_model(model)
+        plain, stored = model.plain, model.stored
         name = str(name or (stored and stored[1]) or f"{plain.card.learner} {place}")
         if name in members:
             raise InputError(f"{name} is among the members twice. Name each model once.")
-        lineage = stored[0].lineage(stored[1]) if stored else getattr(model, "belongings", {}).get("lineage", {})
+        lineage = stored[0].lineage(stored[1]) if stored else model.belongings.get("lineage", {})
         members[name] = Member(name, plain, lineage)
     return list(members.values())
 

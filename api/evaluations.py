@@ -4,7 +4,8 @@ from dataclasses import dataclass, fields
 
 from silvics.cluster import evaluation
 from silvics.ensembles.encoding.target import Target
-from silvics.reports.text import counted, intervals_text, paragraphs
+from silvics.reports.metrics import intervals_text
+from silvics.reports.text import counted, paragraphs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,7 +1,7 @@
 """The model that users hold: the plain one, and the ways of bringing their data to it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -87,6 +87,11 @@ class Model(Explaining):
     def curves(self) -> dict[str, np.ndarray]:
         """What training logged, a value a round."""
         return self.plain.card.curves
+
+    @property
+    def belongings(self) -> Mapping[str, Any]:
+        """The `lineage`, `tags` and `attachments` to publish with it, such as a search's trials and hold-out."""
+        return {}
 
     @cached_property
     def _labels(self) -> np.ndarray | None:
@@ -178,10 +183,9 @@ class Model(Explaining):
         return Description.of(self.plain)
 
 
-def plain_model(model: Any) -> PlainModel:
-    """The plain model in a public one, or in a fitted estimator."""
-    inner = getattr(model, "model_", model)
-    inner = inner.plain if isinstance(inner, Model) else inner
-    if not isinstance(inner, PlainModel):
-        raise InputError(f"A {type(model).__name__} is not a trained Silvics model. Train one, or use `Store.load`.")
-    return inner
+def as_model(given: Any) -> Model:
+    """The model that a fitted estimator or a plain model stands for."""
+    model = getattr(given, "model_", given)
+    if not isinstance(model, Model | PlainModel):
+        raise InputError(f"A {type(given).__name__} is not a trained Silvics model. Train one, or use `Store.load`.")
+    return model if isinstance(model, Model) else Model(model)

@@ -10,7 +10,7 @@ from silvics.cluster.evaluation import evaluate
 from silvics.cluster.sources import Reading
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.records import dumps
-from silvics.models import Model, plain_model
+from silvics.models import Model, as_model
 from silvics.reports.files import PAGES, format_of, write
 from silvics.reports.page import page
 from silvics.reports.subjects import Subject
@@ -59,8 +59,8 @@ def _subject(model: Any, store: StoreLike) -> Subject:
     if isinstance(model, str):
         store = as_store(store)
         return Subject.stored(store, store.resolve(model))
-    if isinstance(model, Model) and model.stored:
+    model = as_model(model)
+    if model.stored:
         return Subject.stored(*model.stored)
-    plain = plain_model(model)
-    label = getattr(model, "label", None) or f"{plain.card.learner} {plain.fingerprint[:8]}"
-    return Subject(label, plain, len(dumps(plain)))
+    label = model.label or f"{model.plain.card.learner} {model.fingerprint[:8]}"
+    return Subject(label, model.plain, len(dumps(model.plain)))

@@ -7,7 +7,7 @@ from silvics.arguments import public
 from silvics.cluster import scoring
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading
-from silvics.models import Model, plain_model
+from silvics.models import as_model
 from silvics.recipes import Names, names_of
 from silvics.stores import StoreLike, as_store
 
@@ -34,10 +34,7 @@ def score(
     `explain` adds each column's contribution, as `shap_<column>` or `path_<column>`.
     `model` is a model, a fitted estimator, or a reference such as `late@production`, looked up once in `store`.
     """
-    if isinstance(model, str):
-        model = as_store(store).load(model, serving=True)
-    elif not isinstance(model, Model):
-        model = Model(plain_model(model))
+    model = as_store(store).load(model, serving=True) if isinstance(model, str) else as_model(model)
     keep = names_of(keep)
     source, compute = model.source(data, reading, client, keep), Compute(client, threads)
     method = explain if isinstance(explain, str) else "shap" if explain else None

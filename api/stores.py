@@ -34,10 +34,11 @@ class Store(store.Store):
         Given labelled `test` rows, it is measured on them, and the version keeps what its report needs.
         `lineage` may be large, and `tags` are a few small values that come with every listing.
         """
-        from silvics.models import plain_model
+        from silvics.models import as_model
 
-        plain, own = plain_model(model), getattr(model, "belongings", {})
-        plain, study = (plain, {}) if test is None else _tested(plain, test)
+        model = as_model(model)
+        plain, study = (model.plain, {}) if test is None else _tested(model.plain, test)
+        own = model.belongings
         return super().publish(
             name,
             plain,

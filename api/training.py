@@ -11,7 +11,7 @@ from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading
 from silvics.ensembles.model import Model as PlainModel
 from silvics.keywords import KEYWORDS, with_keywords
-from silvics.models import Model, plain_model
+from silvics.models import Model, as_model
 from silvics.recipes import Names, open_training, recipe_of
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def train(
         key=key,
         time=time,
     )
-    recipe = replace(recipe, start_from=None if start_from is None else plain_model(start_from))
+    recipe = replace(recipe, start_from=None if start_from is None else as_model(start_from).plain)
     source, held = open_training(recipe, data, valid, reading or Reading(), client)
     compute = Compute(client, threads)
     trained = training.train(recipe, source, held if recipe.may_stop_early else None, compute=compute)

@@ -6,8 +6,9 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from silvics.arguments import public
+from silvics.reports.description import model_text
 from silvics.reports.lineup import lineup_text
-from silvics.reports.text import Text, counted, model_text, paragraphs
+from silvics.reports.text import Text, counted, paragraphs
 
 if TYPE_CHECKING:
     from silvics.ensembles.explain.outline import Outline

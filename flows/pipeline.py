@@ -19,7 +19,7 @@ from silvics.flows.outcome import Outcome, Result
 from silvics.flows.promotion import decide, holder_of
 from silvics.flows.sections import Data, Gate, Scoring
 from silvics.flows.split import Split, open_files, read_rows, split_rows
-from silvics.reports.text import summary_text
+from silvics.reports.description import summary_text
 from silvics.store import Store, Version
 
 T = TypeVar("T")

@@ -6,11 +6,10 @@ from typing import Any
 
 from silvics.flows.outcome import Outcome, Result
 from silvics.reports.lineup import lineup_text
+from silvics.reports.metrics import HEADLINE_METRICS
 from silvics.reports.search import search_text
 from silvics.reports.text import cell, counted, paragraphs, safe, table, warnings_text
 from silvics.store import Store
-
-_SHOWN = ("auc", "log_loss", "accuracy", "rmse", "mae", "r2")
 
 
 def rows_of(outcome: Outcome) -> list[dict[str, Any]]:
@@ -21,7 +20,7 @@ def _row(result: Result) -> dict[str, Any]:
     version = result.version
     train, test = (version.metrics.get(split, {}) for split in ("train", "test"))
     row: dict[str, Any] = {"model": str(version), "kind": version.learner}
-    for place, name in enumerate(name for name in _SHOWN if name in test):
+    for place, name in enumerate(name for name in HEADLINE_METRICS if name in test):
         if place:
             row[name] = test[name]
         else:

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from silvics.reports.metrics import HEADLINE_METRICS
 from silvics.reports.text import cell, counted, paragraphs, safe, table
 
 if TYPE_CHECKING:
     from silvics.ensembles.card import Card, Lineup
-
-_SHOWN = ("auc", "log_loss", "accuracy", "rmse", "mae", "r2")
 
 
 def helped(lineup: "Lineup") -> bool:
@@ -48,7 +47,7 @@ def lineup_text(card: "Card") -> str:
     if (lineup := card.lineup) is None:
         return ""
     test = card.metrics.get("test", {})
-    names = [name for name in dict.fromkeys([lineup.metric, *_SHOWN]) if name in test]
+    names = [name for name in dict.fromkeys([lineup.metric, *HEADLINE_METRICS]) if name in test]
     header = ["member", "kind", "weight", f"selection {lineup.metric}", *(f"test {name}" for name in names)]
     rows = [[m.name, m.learner, m.weight, m.selection, *map(m.test.get, names)] for m in lineup.members]
     ensemble = ["the ensemble", card.params.get("method"), None, None, *map(test.get, names)]

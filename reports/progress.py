@@ -6,11 +6,31 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
+from silvics.reports.description import summary_text
 from silvics.reports.text import safe
+
+if TYPE_CHECKING:
+    from silvics.ensembles.card import DataSummary
 
 _BAR = 24
 _SECONDS_BETWEEN = {True: 0.1, False: 5.0}  # by whether it is a terminal
+_STAGES = {  # the engine's names that would tell a user nothing
+    "profile": "surveying the columns",
+    "statistics": "taking the categories' target means",
+    "bin": "binning",
+    "stopping": "finding the number of rounds",
+    "trees": "growing trees",
+    "linear": "fitting",
+}
+
+
+def _label(stage: str) -> str:
+    """A job adds the model's name to a stage, in brackets."""
+    name, bracket, model = stage.partition(" (")
+    words = _STAGES.get(name, name) + bracket + model
+    return safe(words[:1].upper() + words[1:])
 
 
 class Progress(logging.Handler):
@@ -28,7 +48,7 @@ class Progress(logging.Handler):
         elif now - self._drawn < _SECONDS_BETWEEN[self._live]:
             return
         self._drawn = now
-        label = safe(stage[:1].upper() + stage[1:])
+        label = _label(stage)
         count = f" {done:,}/{total:,}  {now - self._began:.0f} s" if done and total > 1 else ""
         if not self._live:
             return self.say(label + count)
@@ -44,6 +64,9 @@ class Progress(logging.Handler):
     def say(self, text: str) -> None:
         self.flush()
         print(text, file=sys.stderr, flush=True)
+
+    def summarise(self, summary: "DataSummary") -> None:
+        self.say(summary_text(summary) + "\n")
 
     def flush(self) -> None:
         self._draw("")

@@ -39,7 +39,7 @@ class Subject:
     @staticmethod
     def stored(store: Store, version: Version) -> "Subject":
         catalog, number = store.catalog(version.name), version.version
-        history = [entry for entry in catalog.entries if number in (entry.version, entry.details.get("previous"))]
+        history = catalog.history_of(number)
         judged = [e for e in history if e.action == "note" and e.details.get("outcome") in ("promoted", "rejected")]
         return Subject(
             label=str(version),

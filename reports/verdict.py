@@ -3,16 +3,9 @@
 from dataclasses import dataclass
 
 from silvics.ensembles.metrics import higher_is_better, metric_name
+from silvics.reports.metrics import most_trusted
 from silvics.reports.subjects import Subject
 
-ROWS = {  # the most trustworthy first
-    "given": "given rows",
-    "test": "test rows",
-    "valid": "validation rows",
-    "out_of_bag": "out-of-bag rows",
-    "stopping": "stopping rows",
-    "train": "training rows",
-}
 _CAUTIONS = {
     "given": "It is a fair test only if the model has not trained on these rows.",
     "valid": "These rows also chose when to stop, so it is slightly hopeful.",
@@ -20,11 +13,6 @@ _CAUTIONS = {
     "stopping": "No test rows were set apart, and these chose when to stop. Pass --data with new rows for a fair test.",
     "train": "The model has seen these rows, which flatters it. Pass --data with new rows for a fair test.",
 }
-_TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "f1": "F1", "brier": "Brier score"}
-
-
-def metric_title(name: str) -> str:
-    return _TITLES.get(name, name.replace("_", " "))
 
 
 @dataclass(frozen=True)
@@ -37,17 +25,19 @@ class Verdict:
     interval: tuple[float, float] | None
     rows: int | None
     trained: float | None
+    caution: str
 
     @staticmethod
     def of(subject: Subject) -> "Verdict | None":
         metrics = subject.metrics
-        if (split := next((split for split in ROWS if metrics.get(split)), None)) is None:
+        if (split := most_trusted(metrics)) is None:
             return None
         wanted = ("auc", metric_name(subject.model.target, "loss"), *metrics[split])
         metric = next(name for name in wanted if name in metrics[split])
         intervals, rows = intervals_of(subject, split)
         trained = None if split == "train" else metrics.get("train", {}).get(metric)
-        return Verdict(metric, split, metrics[split][metric], intervals.get(metric), rows, trained)
+        caution = "" if split == "valid" and "stopping" not in metrics else _CAUTIONS.get(split, "")
+        return Verdict(metric, split, metrics[split][metric], intervals.get(metric), rows, trained, caution)
 
     @property
     def gap(self) -> float | None:
@@ -55,10 +45,6 @@ class Verdict:
         if self.trained is None:
             return None
         return self.trained - self.value if higher_is_better(self.metric) else self.value - self.trained
-
-    @property
-    def caution(self) -> str:
-        return _CAUTIONS.get(self.split, "")
 
 
 def intervals_of(subject: Subject, split: str) -> tuple[dict[str, tuple[float, float]], int | None]:

@@ -107,6 +107,10 @@ class Catalog:
     def aliases_of(self, version: int) -> list[str]:
         return sorted(name for name, alias in self.aliases.items() if alias.version == version)
 
+    def history_of(self, version: int) -> list[Entry]:
+        """The entries about a version, with those that moved an alias away from it."""
+        return [entry for entry in self.entries if version in (entry.version, entry.details.get("previous"))]
+
     def version(self, number: int) -> Version:
         if number in self.retired:
             raise StoreError(f"{self.name}:{number} has been pruned. Run `silvics models list` to see what is left.")

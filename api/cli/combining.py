@@ -4,18 +4,8 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 import silvics
-from silvics.cli.options import (
-    DATA_HELP,
-    MODEL_HELP,
-    Result,
-    Verbs,
-    add_cluster_flags,
-    add_reading_flags,
-    reading,
-    verb,
-    working,
-)
-from silvics.cli.versions import version_data
+from silvics.cli.options import DATA_HELP, MODEL_HELP, Result, Verbs, add_data_flags, reading, verb, working
+from silvics.cli.versions import name_to_publish, version_data
 from silvics.ensembles.combining.method import FOR_CLASSES, FOR_NUMBERS, Method
 from silvics.reports.lineup import lineup_data, lineup_text
 from silvics.reports.text import paragraphs, safe, size_text
@@ -43,21 +33,18 @@ def declare(verbs: Verbs) -> None:
     add("--size", metavar="K", type=int, help="The most members to keep. Default: 3 for best, and any for greedy.")
     add("--neighbours", metavar="K", type=int, help="The selection rows that decide for each row. Default: 7.")
     add("--max-rows", metavar="N", type=int, help="The most selection rows that the model carries. Default: 10,000.")
-    add_cluster_flags(parser)
-    add_reading_flags(parser)
+    add_data_flags(parser)
 
 
 def combine(options: Namespace) -> Result:
     """Combine stored models into one, measure it beside them and publish it."""
     from silvics.combining import combined, members_of, pool_of
-    from silvics.store.names import name_from
 
     method = Method(options.method, options.size, options.neighbours, options.max_rows, options.metric)
     store = silvics.Store(options.store)
     members = members_of(options.models, store)
     pool = pool_of(members, method)
-    name = name_from(f"{pool.target.name}-ensemble") if options.name is None else options.name
-    store.check_writable(name)
+    name = name_to_publish(store, options.name, f"{pool.target.name}-ensemble")
     with working(options) as (compute, watcher):
         watcher("combining", 0, 1)
         made = combined(pool, members, options.data, options.test, options.key, reading(options), compute)

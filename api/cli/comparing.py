@@ -1,42 +1,48 @@
 """`models compare`."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import silvics
-from silvics.cli.options import MODEL_HELP, Result, Verbs, add_cluster_flags, add_reading_flags, reading, verb, working
+from silvics.cli.options import KEY_HELP, MODEL_HELP, Result, Verbs, add_data_flags, reading, verb, working
 from silvics.cli.versions import version_data
 from silvics.reports.text import cell, paragraphs, size_text, table
 
 if TYPE_CHECKING:
     from silvics.reports.subjects import Subject
+    from silvics.store import Version
 
 
 def declare(verbs: Verbs) -> None:
     parser = verb(verbs, "compare", compare)
     parser.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
     parser.add_argument("--data", metavar="DATA", help="Measure and time all on these rows, each against the first.")
-    parser.add_argument("--key", metavar="COL", help="In the intervals, treat rows that share it as one draw.")
-    add_cluster_flags(parser)
-    add_reading_flags(parser)
+    parser.add_argument("--key", metavar="COL", help=KEY_HELP)
+    add_data_flags(parser)
 
 
-def _measure(subjects: "list[Subject]", options: Namespace) -> list[dict[str, Any]]:
-    """Each one's figures on the given rows. The subjects are replaced by ones with a study of those rows."""
+def _measured(subjects: "list[Subject]", options: Namespace) -> "Iterator[tuple[Subject, dict[str, Any]]]":
+    """Each one with a study of the given rows, and its figures on them, which include its gains over the first."""
     from silvics.cluster import evaluation
 
-    found: list[dict[str, Any]] = []
     with working(options) as (compute, _):
-        for place, subject in enumerate(subjects):
+        for subject in subjects:
             source = silvics.Model(subject.model).source(options.data, reading(options), compute.client, [options.key])
-            if found:
+            if subject is subjects[0]:
+                own, gains = evaluation.evaluate(subject.model, source, compute, key=options.key), {}
+            else:
                 paired = evaluation.compare(subject.model, subjects[0].model, source, compute, key=options.key)
                 own, gains = paired.challenger, paired.gains
-            else:
-                own, gains = evaluation.evaluate(subject.model, source, compute, key=options.key), {}
-            found.append({"measured": own.as_json(), "gains": gains})
-            subjects[place] = subject.measured(source, compute, own)
-    return found
+            yield subject.measured(source, compute, own), {"measured": own.as_json(), "gains": gains}
+
+
+def _data(version: "Version", subject: "Subject") -> dict[str, Any]:
+    return version_data(version) | {
+        "seconds": subject.model.card.seconds,
+        "rows_a_second": subject.study and subject.study.rows_a_second,
+        "importance": subject.importance,
+    }
 
 
 def _column(data: dict[str, Any]) -> dict[str, Any]:
@@ -63,11 +69,9 @@ def compare(options: Namespace) -> Result:
     store = silvics.Store(options.store)
     versions = [store.resolve(reference) for reference in options.models]
     subjects = [Subject.stored(store, version) for version in versions]
-    data = [version_data(v) | {"seconds": subject.model.card.seconds} for v, subject in zip(versions, subjects)]
-    if options.data:
-        data = [known | measured for known, measured in zip(data, _measure(subjects, options))]
-    for item, subject in zip(data, subjects):
-        item |= {"rows_a_second": subject.study and subject.study.rows_a_second, "importance": subject.importance}
+    found = list(_measured(subjects, options)) if options.data else [(subject, {}) for subject in subjects]
+    subjects = [subject for subject, _ in found]
+    data = [_data(version, subject) | figures for version, (subject, figures) in zip(versions, found)]
     columns = [_column(item) for item in data]
     labels = dict.fromkeys(label for column in columns for label in column)
     text = table(["", *map(str, versions)], [[label, *(column.get(label) for column in columns)] for label in labels])

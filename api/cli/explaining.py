@@ -9,7 +9,7 @@ from silvics.cli.options import (
     MODEL_HELP,
     Result,
     Verbs,
-    add_cluster_flags,
+    add_data_flags,
     add_reading_flags,
     reading,
     verb,
@@ -39,8 +39,7 @@ def declare(verbs: Verbs) -> None:
         add = parsers[name].add_argument
         add("--data", metavar="DATA", help="Measure on these rows. Default: show what the store holds.")
         add("--rows", metavar="N", type=int, default=rows, help=f"The most rows to sample. Default: {rows}.")
-        add_cluster_flags(parsers[name])
-        add_reading_flags(parsers[name])
+        add_data_flags(parsers[name])
     for name in ("dependence", "tree", "surrogate", "row"):
         parsers[name].add_argument("--output", metavar="FILE", help="Also draw it, as .svg, .png or .pdf.")
 

@@ -8,6 +8,7 @@ from silvics.cli import aliases, comparing, interchange, upkeep
 from silvics.cli.options import MODEL_HELP, Result, Verbs, verb
 from silvics.cli.versions import version_data
 from silvics.reports.lineup import lineup_data
+from silvics.reports.metrics import most_trusted
 from silvics.reports.text import cell, facts, in_brief, listed, paragraphs, safe, size_text, table
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 _GROUPS = (comparing, aliases, upkeep, interchange)
 _RECENT = 5
-_SPLITS = ("test", "valid", "out_of_bag", "stopping", "train")  # the most trustworthy first
 
 
 def declare(verbs: Verbs) -> None:
@@ -28,8 +28,10 @@ def declare(verbs: Verbs) -> None:
 
 
 def _headline(version: "Version") -> str:
-    split = next((split for split in _SPLITS if version.metrics.get(split)), None)
-    return "" if split is None else "{} {} {}".format(split, *map(cell, next(iter(version.metrics[split].items()))))
+    if (split := most_trusted(version.metrics)) is None:
+        return ""
+    metric, value = next(iter(version.metrics[split].items()))
+    return f"{split} {safe(metric)} {cell(value)}"
 
 
 def _aliases(catalog: "Catalog", version: "Version") -> str:
@@ -60,7 +62,7 @@ def show(options: Namespace) -> Result:
     store = silvics.Store(options.store)
     version = store.resolve(options.model)
     model, lineage, catalog = store.load(version), store.lineage(version), store.catalog(version.name)
-    history = [entry for entry in catalog.entries if version.version in (entry.version, entry.details.get("previous"))]
+    history = catalog.history_of(version.version)
     data = version_data(version, catalog) | {
         "target": model.target,
         "classes": model.classes,

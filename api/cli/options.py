@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MODEL_HELP = "name:3, name@production, or a bare name for its newest version."
 DATA_HELP = "Parquet or CSV: a file, folder, glob or URL."
+KEY_HELP = "In the intervals, treat rows that share it as one draw."
 CLUSTER_FLAGS = ("scheduler", "workers", "threads", "memory_limit")
 Verbs = Any  # argparse keeps the class private
 
@@ -40,10 +41,17 @@ class Parser(ArgumentParser):
         """Each verb refuses its own unknown flags, since only it can offer the nearest."""
         options, unknown = super().parse_known_args(args, namespace)
         if unknown:
-            flags = [flag for action in self._actions for flag in action.option_strings]
             word = unknown[0].partition("=")[0]
-            self.error(f"it does not take {word!r}.{suggestion(word, flags)}")
+            self.error(f"it does not take {word!r}.{self._advice(word)}")
         return options, []
+
+    def _advice(self, word: str) -> str:
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        if not word.startswith("-"):
+            return " A flag takes one value, and a glob needs quotes."
+        if "--set" in flags:
+            return f"{suggestion(word, flags)} A learner's parameters go as in --set max_depth=6."
+        return suggestion(word, flags)
 
     def error(self, message: str) -> NoReturn:
         ending = "" if message.endswith((".", "?")) else "."
@@ -104,6 +112,12 @@ def add_reading_flags(parser: Parser) -> None:
     add("--missing", metavar="TEXT", action="append", help="Replaces the usual spellings of no value. Repeatable.")
     add("--dates", metavar="ORDER", help="day-first, month-first or a pattern such as %%d/%%m/%%y.")
     add("--absent-as-null", action="store_true", help="A column that only some files have is null in the others.")
+
+
+def add_data_flags(parser: Parser) -> None:
+    """For a verb that passes over data: where to run, and how to read."""
+    add_cluster_flags(parser)
+    add_reading_flags(parser)
 
 
 def reading(options: Namespace) -> "Reading":

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 import silvics
-from silvics.cli.options import MODEL_HELP, Result, Verbs, add_cluster_flags, add_reading_flags, reading, verb, working
+from silvics.cli.options import KEY_HELP, MODEL_HELP, Result, Verbs, add_data_flags, reading, verb, working
 from silvics.reports.text import safe, size_text
 
 
@@ -13,9 +13,8 @@ def declare(verbs: Verbs) -> None:
     add("models", metavar="MODEL", nargs="+", help=f"{MODEL_HELP} Several are set side by side.")
     add("--output", metavar="FILE.html", help="A path or URL. Default: NAME-VERSION.html, or comparison.html.")
     add("--data", metavar="DATA", help="Measure afresh on these labelled rows. Default: use what the store holds.")
-    add("--key", metavar="COL", help="In the intervals, treat rows that share it as one draw.")
-    add_cluster_flags(parser)
-    add_reading_flags(parser)
+    add("--key", metavar="COL", help=KEY_HELP)
+    add_data_flags(parser)
 
 
 def report(options: Namespace) -> Result:

@@ -4,17 +4,7 @@ from argparse import Namespace
 
 import silvics
 from silvics.cli.explaining import METHODS
-from silvics.cli.options import (
-    DATA_HELP,
-    MODEL_HELP,
-    Result,
-    Verbs,
-    add_cluster_flags,
-    add_reading_flags,
-    reading,
-    verb,
-    working,
-)
+from silvics.cli.options import DATA_HELP, KEY_HELP, MODEL_HELP, Result, Verbs, add_data_flags, reading, verb, working
 from silvics.reports.text import counted, paragraphs, safe, table, warnings_text
 
 
@@ -23,8 +13,7 @@ def declare(verbs: Verbs) -> None:
     for parser in (scoring, evaluating):
         parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
         parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-        add_cluster_flags(parser)
-        add_reading_flags(parser)
+        add_data_flags(parser)
     add = scoring.add_argument
     add("--output", metavar="DIR", required=True, help="A new folder or s3:// prefix for the scores.")
     add("--keep", metavar="COL", action="append", default=[], help="Copy a column beside the scores. Repeatable.")
@@ -32,7 +21,7 @@ def declare(verbs: Verbs) -> None:
     add("--explain-method", choices=METHODS, help="Explain by shap, or by path, which is far cheaper for deep forests.")
     add("--overwrite", action="store_true", help="Replace earlier scores, once the new ones are whole.")
     add = evaluating.add_argument
-    add("--key", metavar="COL", help="In the intervals, treat rows that share it as one draw.")
+    add("--key", metavar="COL", help=KEY_HELP)
     add("--stages", metavar="METRIC", nargs="?", const="loss", help="Also measure the ensemble member by member.")
 
 

@@ -7,20 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from silvics.cli.options import (
-    DATA_HELP,
-    Parser,
-    Result,
-    Verbs,
-    add_cluster_flags,
-    add_reading_flags,
-    pair,
-    reading,
-    verb,
-    working,
-)
-from silvics.cli.versions import version_data
-from silvics.reports.text import metrics_text, paragraphs, safe, size_text, summary_text
+from silvics.cli.options import DATA_HELP, Parser, Result, Verbs, add_data_flags, pair, reading, verb, working
+from silvics.cli.versions import name_to_publish, version_data
+from silvics.reports.metrics import metrics_text
+from silvics.reports.text import paragraphs, safe, size_text
 
 if TYPE_CHECKING:
     from silvics.ensembles.recipe import Recipe
@@ -33,10 +23,9 @@ def declare(verbs: Verbs) -> None:
     parser = verb(verbs, "train", train)
     add_recipe_flags(parser)
     add = parser.add_argument
-    add("--valid", metavar="DATA", help="Rows that decide when boosting stops.")
+    add("--valid", metavar="DATA", help="Rows to measure the model on, which also decide when boosting stops.")
     add("--start-from", metavar="MODEL", help="Add rounds to this stored boosted model.")
-    add_cluster_flags(parser)
-    add_reading_flags(parser)
+    add_data_flags(parser)
 
 
 def add_recipe_flags(parser: Parser) -> None:
@@ -97,11 +86,9 @@ def train(options: Namespace) -> Result:
     from silvics.flows import stages
     from silvics.recipes import open_training
     from silvics.store import Store
-    from silvics.store.names import name_from
 
     store, recipe = Store(options.store), recipe_of(options)
-    name = name_from(options.target) if options.name is None else options.name
-    store.check_writable(name)
+    name = name_to_publish(store, options.name, options.target)
     lineage = {}
     if options.start_from:
         start = store.resolve(options.start_from)
@@ -110,12 +97,7 @@ def train(options: Namespace) -> Result:
     with working(options) as (compute, watcher):
         source, valid = open_training(recipe, options.data, options.valid, reading(options), compute.client)
         model = stages.train(
-            recipe,
-            source,
-            valid=valid,
-            compute=compute,
-            watcher=watcher,
-            on_summary=lambda summary: watcher.say(summary_text(summary) + "\n"),
+            recipe, source, valid=valid, compute=compute, watcher=watcher, on_summary=watcher.summarise
         )
         if valid is None:
             study = stages.studied(model, source, "train", compute)

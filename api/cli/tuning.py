@@ -4,12 +4,13 @@ from argparse import Namespace
 from typing import Any
 
 from silvics.cli.combining import publish_ensemble
-from silvics.cli.options import Result, Verbs, add_cluster_flags, add_reading_flags, pair, reading, verb, working
+from silvics.cli.options import Result, Verbs, add_data_flags, pair, reading, verb, working
 from silvics.cli.training import add_recipe_flags, recipe_of, typed
-from silvics.cli.versions import version_data
+from silvics.cli.versions import name_to_publish, version_data
 from silvics.ensembles.combining.method import Method
 from silvics.ensembles.errors import InputError
-from silvics.reports.text import metrics_text, paragraphs, safe, summary_text
+from silvics.reports.metrics import metrics_text
+from silvics.reports.text import paragraphs, safe
 
 
 def declare(verbs: Verbs) -> None:
@@ -38,8 +39,7 @@ def declare(verbs: Verbs) -> None:
     )
     add("--combine", metavar="N", type=int, help="Also publish NAME-ensemble, of the pick and the N best trials.")
     add("--combine-by", metavar="METHOD", default="greedy", help="A method of `silvics combine`. Default: greedy.")
-    add_cluster_flags(parser)
-    add_reading_flags(parser)
+    add_data_flags(parser)
 
 
 def _values(text: str) -> Any:
@@ -59,14 +59,12 @@ def tune(options: Namespace) -> Result:
     from silvics.recipes import open_training
     from silvics.reports.search import search_text, tested_text
     from silvics.store import Store
-    from silvics.store.names import name_from
 
     given = vars(options) | {"space": options.space and {name: _values(text) for name, text in options.space}}
     search = search_of({name: given[name] for name in Search.model_fields if given[name] is not None})
     store, recipe = Store(options.store), recipe_of(options)
     Agenda(recipe, search, rows=1)  # a wrong space is refused before any cluster starts
-    name = name_from(options.target) if options.name is None else options.name
-    store.check_writable(name)
+    name = name_to_publish(store, options.name, options.target)
     combining = Method(options.combine_by)
     if options.combine is not None:
         check_trials(options.combine)
@@ -80,7 +78,7 @@ def tune(options: Namespace) -> Result:
             split,
             compute=compute,
             watcher=watcher,
-            on_summary=lambda summary: watcher.say(summary_text(summary) + "\n"),
+            on_summary=watcher.summarise,
         )
         files = stages.studied(model, split.test, "test", compute, evaluation=test, training=split.train)
         provenance = tuning.provenance(split, test)

@@ -1,11 +1,20 @@
-"""A version as every verb's JSON shows it."""
+"""What the verbs share about versions: the name that one is published under, and its JSON."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from silvics.store import Catalog, Version
+    from silvics.store import Catalog, Store, Version
 
 _FIELDS = ("name", "version", "fingerprint", "learner", "rows", "metrics", "size_bytes", "time", "who", "attachments")
+
+
+def name_to_publish(store: "Store", given: str | None, otherwise: str) -> str:
+    """It is checked before the work begins, so that a long fit is not lost to a bad name or store."""
+    from silvics.store.names import name_from
+
+    name = name_from(otherwise) if given is None else given
+    store.check_writable(name)
+    return name
 
 
 def version_data(version: "Version", catalog: "Catalog | None" = None) -> dict[str, Any]:

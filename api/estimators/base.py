@@ -130,9 +130,10 @@ class Estimator(BaseEstimator):
             raise
         warn_of_data(self.model_.plain, _KEYWORDS)
         self.n_features_in_ = len(names)
-        self.feature_names_in_ = np.array(names, object)
-        if not own_names:
-            del self.feature_names_in_
+        if own_names:
+            self.feature_names_in_ = np.array(own_names, object)
+        else:
+            vars(self).pop("feature_names_in_", None)  # an earlier fit's
         if self._classifies:
             dtype = beside[recipe.target].dtype
             self.classes_ = np.array(self.model_.classes, dtype if isinstance(dtype, np.dtype) else None)

@@ -10,6 +10,8 @@ import pytest
 import silvics
 from silvics.cli.training import KINDS, typed
 from silvics.ensembles.settings import LEARNERS
+from silvics.reports.subjects import Subject
+from silvics.reports.verdict import Verdict
 
 TRAIN = "train rows.parquet --target late --set n_estimators=5"
 
@@ -38,6 +40,13 @@ def test_flags_reach_the_recipe(cli, frame):
     plain = silvics.Store().load("it").plain
     assert (plain.target.positive, plain.target.weight, plain.target.offset) == (0, "w", "base")
     assert {c.name: c.kind for c in plain.encoder.columns} == {"count": "category", "each": "number", "size": "number"}
+
+
+@pytest.mark.parametrize(("kind", "hopeful"), [("boosting", True), ("forest", False)])
+def test_a_report_says_whether_validation_rows_stopped_training(cli, kind, hopeful):
+    cli(f"{TRAIN} --model {kind} --valid rows.parquet")
+    verdict = Verdict.of(Subject.stored(store := silvics.Store(), store.resolve("late")))
+    assert verdict.split == "valid" and ("chose when to stop" in verdict.caution) == hopeful
 
 
 def test_training_goes_on_from_a_stored_model(cli):
@@ -93,6 +102,8 @@ def test_the_life_of_an_alias(cli, monkeypatch):
         (f"{TRAIN} --set max_depth", "'='"),
         (f"{TRAIN} --model forrest", "Did you mean 'forest'?"),
         (f"{TRAIN} --worker 2", "Did you mean '--workers'?"),
+        (f"{TRAIN} --max-depth 3", "--set max_depth="),
+        (f"{TRAIN} --drop size count", "A flag takes one value"),
         (f"{TRAIN} --workers 0", "--workers"),
         (f"{TRAIN} --store rows.parquet", "store"),
         ("score late rows.parquet --output out", "no model 'late'"),

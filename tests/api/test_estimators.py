@@ -40,6 +40,7 @@ def table():
     return X, np.where(X[:, 10] + X[:, 2] / 2 + rng.normal(size=400) / 5 > 0, "yes", "no")
 
 
+@pytest.mark.filterwarnings("ignore:Column .* looks like a copy")
 @pytest.mark.parametrize("name", estimators.__all__)
 def test_scikit_learns_checks(name):
     estimator = getattr(silvics, name)(n_jobs=1)

@@ -158,6 +158,7 @@ def test_models_without_trees_have_what_any_model_can(kind):
             lacking()
 
 
+@pytest.mark.filterwarnings("ignore:Column .* looks like a copy")
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
 def test_unnamed_arrays_are_explained(form):
     x = np.random.default_rng(0).normal(size=(300, 50)).clip(0).astype(np.float32)

@@ -1,7 +1,8 @@
 import logging
 
+from silvics.reports.metrics import metrics_text
 from silvics.reports.progress import progress
-from silvics.reports.text import metrics_text, safe, table
+from silvics.reports.text import safe, table
 
 
 def test_tables_align_numbers_and_wide_characters_and_drop_empty_columns():
@@ -26,3 +27,10 @@ def test_progress_in_a_log_is_a_few_lines_with_the_notices(capsys):
     out, err = capsys.readouterr()
     assert not out and err.startswith("Boosting\n") and err.endswith("A worker was lost.\n")
     assert err.count("\n") < 10
+
+
+def test_progress_names_stages_in_plain_words(capsys):
+    with progress() as watcher:
+        for stage in ("bin", "trees (bin)", "starting Prefect"):
+            watcher(stage, 0, 1)
+    assert capsys.readouterr().err.splitlines() == ["Binning", "Growing trees (bin)", "Starting Prefect"]
