@@ -70,18 +70,18 @@ def _refusal(name: str, value: Any, annotation: Any) -> InputError:
 def public(function: F) -> F:
     """A function that users call: a wrong type gets one clear error, and its errors name keywords in place of flags."""
     parameters = signature(function).parameters
-    annotations = {name: function.__annotations__.get(name, Any) for name in parameters}
+    typed = {name: each for name, each in parameters.items() if each.annotation not in (Any, each.empty)}
     by_position = [name for name, parameter in parameters.items() if parameter.kind == parameter.POSITIONAL_OR_KEYWORD]
     takes_others = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
 
     @wraps(function)
     def checked(*values: Any, **named: Any) -> Any:
         for name, value in (*zip(by_position, values), *named.items()):
-            if name not in annotations and not takes_others:
-                hint = " A learner's parameters go in `params`." * ("params" in annotations)
-                raise TypeError(f"There is no argument {name!r}.{suggestion(name, annotations)}{hint}")
-            if not _fits(value, annotations.get(name, Any)):
-                raise _refusal(name, value, annotations[name])
+            if name not in parameters and not takes_others:
+                hint = " A learner's parameters go in `params`." if "params" in parameters else ""
+                raise TypeError(f"There is no argument {name!r}.{suggestion(name, parameters)}{hint}")
+            if name in typed and value is not typed[name].default and not _fits(value, typed[name].annotation):
+                raise _refusal(name, value, typed[name].annotation)
         try:
             return function(*values, **named)
         except SilvicsError as error:

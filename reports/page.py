@@ -19,6 +19,7 @@ from silvics.ensembles.explain.conditions import in_units, label
 from silvics.ensembles.model import Model
 from silvics.reports import figures, text, trees
 from silvics.reports.description import model_facts
+from silvics.reports.history import events
 from silvics.reports.lineup import lineup_text
 from silvics.reports.metrics import ROWS, metric_title
 from silvics.reports.subjects import MOST_COLUMNS, Subject, importance_across
@@ -74,6 +75,7 @@ def _templates() -> Environment:
         "confusion_of": figures.confusion,
         "dependences": lambda subject: list(figures.dependences(subject)),
         "diagnostics": figures.diagnostics,
+        "events": events,
         "importance_across": importance_across,
         "intervals_of": intervals_of,
         "learning": lambda subject: list(figures.learning(subject)),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import silvics
 from silvics.cli.options import MODEL_HELP, Result, Verbs, verb
 from silvics.ensembles.errors import InputError
-from silvics.reports.text import table
+from silvics.reports.history import history_text
 
 if TYPE_CHECKING:
     from silvics.store import Entry
@@ -76,11 +76,3 @@ def history(options: Namespace) -> Result:
     name, version, alias = Reference.parse(options.model)
     entries = [entry for entry in silvics.Store(options.store).history(name, alias) if version in (None, entry.version)]
     return Result(entries, history_text(entries))
-
-
-def history_text(entries: "list[Entry]") -> str:
-    rows = [
-        [e.time, e.who, e.details.get("outcome", e.action), e.alias, e.details.get("previous"), e.version, e.why]
-        for e in entries
-    ]
-    return table(["when", "who", "what", "alias", "from", "version", "why"], rows)

@@ -7,6 +7,7 @@ import silvics
 from silvics.cli import aliases, comparing, interchange, upkeep
 from silvics.cli.options import MODEL_HELP, Result, Verbs, verb
 from silvics.cli.versions import version_data
+from silvics.reports.history import history_text
 from silvics.reports.lineup import lineup_data
 from silvics.reports.metrics import most_trusted
 from silvics.reports.text import cell, facts, in_brief, listed, paragraphs, safe, size_text, table
@@ -83,4 +84,4 @@ def show(options: Namespace) -> Result:
         "attachments": listed(version.attachments),
     }
     origin = {key.replace("_", " "): in_brief(value) for key, value in lineage.items() if key != "settings"}
-    return Result(data, paragraphs(facts(about), model.describe(), facts(origin), aliases.history_text(history)))
+    return Result(data, paragraphs(facts(about), model.describe(), facts(origin), history_text(history)))

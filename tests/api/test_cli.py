@@ -89,6 +89,16 @@ def test_the_life_of_an_alias(cli, monkeypatch):
     assert ran.status == 1 and "checksum" in ran.err
 
 
+def test_a_history_tells_a_gates_promotion_once(cli):
+    cli(TRAIN), cli("models promote late:1 --why better")
+    store = silvics.Store()
+    for outcome, why in {"promoted": "better", "unchanged": "the same rows"}.items():
+        store.note(store.resolve("late:1"), {"outcome": outcome}, why=why)
+    told = cli("models history late").out
+    assert (told.count("better"), told.count("the same rows")) == (1, 1)
+    assert len(cli("models history late --json").json) == 4
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
