@@ -31,6 +31,9 @@ class Group(Protocol):
         The caller may overwrite its arrays once this returns, and must not write to those it receives.
         """
 
+    def trade(self, messages: Sequence[memoryview], rooms: Sequence[memoryview]) -> None:
+        """A cheaper `swap`: send `messages[k]` to every other rank k, and put its own first in `rooms[k]`."""
+
 
 class Alone:
     """The group of a single participant."""
@@ -40,6 +43,9 @@ class Alone:
 
     def swap(self, parcels: Sequence[T]) -> list[T]:
         return list(parcels)
+
+    def trade(self, messages: Sequence[memoryview], rooms: Sequence[memoryview]) -> None:
+        pass
 
 
 class Space(Protocol):

@@ -29,6 +29,11 @@ class ThreadSite:
         self.meeting.wait()
         return received
 
+    def trade(self, messages, rooms):
+        for sender, message in enumerate(self.swap([bytes(message) for message in messages])):
+            if sender != self.rank:
+                rooms[sender].cast("B")[: len(message)] = message
+
     def held(self, piece):
         return {}
 

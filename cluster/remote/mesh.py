@@ -1,14 +1,16 @@
 """A group of workers that swap parcels over a link between every two of them.
 
 A parcel travels as the length of its pickle and the number of its large arrays, their lengths, the pickle, and then
-the arrays, which are not copied on either side.
+the arrays, which are not copied on either side. A plain message is its length and its bytes.
 """
 
+import os
 import pickle
 import select
 import socket
 import ssl
 import struct
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -20,10 +22,12 @@ from silvics.cluster.remote.links import GREETING
 
 T = TypeVar("T")
 
-_HEADER = struct.Struct("<QQ")
+_HEADER, _LENGTH = struct.Struct("<QQ"), struct.Struct("<Q")
 _EAGER_BYTES = 2**15
 """What is sent before the peer is known to be reading. More could fill its buffer, which TCP takes for a cut link."""
 _CHECK_MILLISECONDS = 50
+_WAKEFUL_SECONDS = 0.001
+"""How long a wait keeps its core. Peers are mostly this close, and waking from sleep costs more than a message."""
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -46,13 +50,16 @@ class Mesh:
         for peer, link in self._links.items():
             parts = packed.get(id(parcels[peer])) or packed.setdefault(id(parcels[peer]), _pack(parcels[peer]))
             transfers.append(_Transfer(peer, link, parts, _unpack()))
-            self.sent_bytes += sum(map(len, parts))
-        self.sent_messages += len(transfers)
         self._finish(transfers)
         received = list(parcels)
         for transfer in transfers:
             received[transfer.peer] = transfer.parcel
         return received
+
+    def trade(self, messages: Sequence[memoryview], rooms: Sequence[memoryview]) -> None:
+        self._check()
+        links = self._links.items()
+        self._finish([_Transfer(peer, link, _framed(messages[peer]), _fill(rooms[peer])) for peer, link in links])
 
     def _finish(self, transfers: list["_Transfer"]) -> None:
         waiting = {transfer.link.fileno(): transfer for transfer in transfers}
@@ -65,11 +72,21 @@ class Mesh:
                     poll.modify(descriptor, events)
                 else:
                     poll.unregister(descriptor)
-                    del waiting[descriptor]
+                    sent = waiting.pop(descriptor).sent_bytes
+                    self.sent_bytes, self.sent_messages = self.sent_bytes + sent, self.sent_messages + (sent > 0)
             if not waiting:
                 return
-            ready = [descriptor for descriptor, _ in poll.poll(_CHECK_MILLISECONDS)]
+            ready = [descriptor for descriptor, _ in _events(poll)]
             self._check()
+
+
+def _events(poll: select.poll) -> list[tuple[int, int]]:
+    until = time.perf_counter() + _WAKEFUL_SECONDS
+    while time.perf_counter() < until:
+        if events := poll.poll(0):
+            return events
+        os.sched_yield()
+    return poll.poll(_CHECK_MILLISECONDS)
 
 
 class _Transfer:
@@ -78,7 +95,7 @@ class _Transfer:
     def __init__(
         self, peer: int, link: socket.socket, parts: list[memoryview], reader: Generator[memoryview, None, Any]
     ) -> None:
-        self.peer, self.link = peer, link
+        self.peer, self.link, self.sent_bytes = peer, link, sum(map(len, parts))
         self.parcel: Any = None
         self._unsent, self._held_back = deque(parts[:1]), parts[1:]
         self._reader = reader
@@ -139,6 +156,17 @@ def _unpack() -> Generator[memoryview, None, Any]:
     arrays = [np.empty(length, np.uint8).data for length in struct.unpack_from(f"<{count}Q", head)]
     yield from arrays
     return pickle.loads(head[8 * count :], buffers=arrays)
+
+
+def _framed(message: memoryview) -> list[memoryview]:
+    length = _LENGTH.pack(message.nbytes)
+    return [memoryview(length + message)] if message.nbytes < _EAGER_BYTES else [memoryview(length), message.cast("B")]
+
+
+def _fill(room: memoryview) -> Generator[memoryview, None, None]:
+    yield (length := memoryview(bytearray(_LENGTH.size)))
+    if size := _LENGTH.unpack(length)[0]:
+        yield room.cast("B")[:size]
 
 
 def _greeting() -> Generator[memoryview, None, None]:

@@ -9,7 +9,6 @@ from silvics.ensembles.encoding.bins import Cutter, Layout
 from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.exact import exact_sum, exps, logs, rounded, stream, uniforms
 from silvics.ensembles.quantiles import Values, quantiles
-from silvics.ensembles.trees.synced.exchange import add_parcel, packed
 
 SEEDS = st.integers(0, 2**32)
 
@@ -58,13 +57,3 @@ def test_codes_agree_with_raw_thresholds(special, bins, seed):
     np.testing.assert_array_equal(codes, np.where(missing, 0, np.searchsorted(edges, values) + 1))
     distinct, used = len(np.unique(values[~missing])), len(np.unique(codes[~missing]))
     assert used == distinct if distinct <= bins else bins / 2 <= used <= bins
-
-
-@given(SEEDS, st.integers(0, 20), st.integers(1, 61))
-def test_histograms_travel_without_loss(seed, count_bits, bits):
-    rng = np.random.default_rng(seed)
-    sent = rng.integers(-(2**bits), 2**bits, (4, 2, 9, 2)) >> rng.integers(0, bits, (4, 1, 1, 2))
-    sent[..., 1] = abs(sent[..., 1])
-    slots, received = np.array([3, 1]), np.ones_like(sent)
-    add_parcel(received, slots, 2, 7, count_bits, packed(sent, slots, 2, 7, count_bits, np.empty(40, np.int64)))
-    np.testing.assert_array_equal(received[slots, :, 2:7], sent[slots, :, 2:7] + 1)

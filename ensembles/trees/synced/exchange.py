@@ -1,24 +1,49 @@
-"""Histograms on their way between participants: a word a cell wherever that loses nothing."""
+"""What participants send each other while a tree grows: their histograms, and then their best splits.
+
+Each participant searches a share of the features, and so receives only that share of the others' histograms.
+A message of histograms is int64 words:
+
+    its length | for each job: where its cells begin, the bits below the gradient, the bits for counts | cells
+
+A cell is one word wherever that loses nothing. Otherwise it is two, and the bits below the gradient are given as -1.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
 
+from silvics.ensembles.intrinsics import atomic_add
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.state import SPLIT, Records
+
+_ENTRY = 3  # words that describe one job's cells
 
 
-class Parcel(NamedTuple):
-    """Cells of several histograms, end to end. `widths` has each one's bits below the gradient, and for counts.
+class Post(NamedTuple):
+    rank: int
+    shares: np.ndarray  # (participants + 1,) int64: the first cell that each searches, and then the end
+    halves: np.ndarray  # (slots, planes, 2 * cells) int64: the histograms, seen so that loops over them vectorise
+    outbox: np.ndarray  # (participants, words) int64: a message for each
+    inbox: np.ndarray  # likewise, from each
+    offers: Records  # (participants, 2 * jobs) SPLIT: the best that each found for the children in each job
 
-    The first is -1 for a histogram that needs two words a cell.
-    """
 
-    widths: np.ndarray  # (histograms, 2) int64
-    words: np.ndarray  # int64
+def post_of(rank: int, shares: np.ndarray, histograms: np.ndarray, jobs: int) -> Post:
+    participants, planes = len(shares) - 1, histograms.shape[1]
+    words = 1 + jobs * (_ENTRY + 2 * planes * int(np.diff(shares).max())) * (participants > 1)
+    outbox, inbox = np.empty((participants, words), np.int64), np.empty((participants, words), np.int64)
+    halves = histograms.reshape(len(histograms), planes, -1)
+    return Post(rank, shares, halves, outbox, inbox, np.zeros((participants, 2 * jobs), SPLIT))
 
 
 @kernel(inline=True)
+def open_messages(outbox: np.ndarray, jobs: int) -> None:
+    for peer in range(len(outbox)):
+        outbox[peer, 0] = 1 + _ENTRY * jobs
+
+
+@kernel(inner=True)
 def _bit_length(value: int) -> int:
     bits = 0
     while value >> bits:
@@ -26,52 +51,63 @@ def _bit_length(value: int) -> int:
     return bits
 
 
-@kernel
-def _pack(histograms: np.ndarray, slots: np.ndarray, first: int, last: int, count_bits: int, parcel: Parcel) -> int:
-    size, counted = 0, (1 << count_bits) - 1
-    for index in range(slots.size):
+@kernel(inner=True)
+def pack(post: Post, job: int, slot: int, count_bits: int) -> None:
+    """Put each share of a job's histogram in the message for its owner. Threads may do so for several jobs at once."""
+    planes, counted, one = post.halves.shape[1], (1 << count_bits) - 1, uint64(1)
+    for peer in range(len(post.outbox)):
+        if peer == post.rank:
+            continue
+        message, first, size = post.outbox[peer], 2 * post.shares[peer], post.shares[peer + 1] - post.shares[peer]
         gradients = hessians = 0
-        for plane in histograms[slots[index]]:
-            for cell in range(uint64(first), uint64(last)):
-                gradients, hessians = gradients | abs(plane[cell, 0]), hessians | plane[cell, 1]
+        for plane in range(planes):
+            cells = post.halves[slot, plane, first:]
+            for at in range(uint64(size)):
+                gradients, hessians = gradients | abs(cells[at + at]), hessians | cells[at + at + one]
         counts = _bit_length(hessians & counted)
         low = _bit_length(hessians >> count_bits) + counts
         fits = _bit_length(gradients) + low < 64
-        parcel.widths[index, 0], parcel.widths[index, 1] = low if fits else -1, counts
-        for plane in histograms[slots[index]]:
-            cells, out = plane[first:last], parcel.words[size:]
-            for at in range(uint64(len(cells))):
-                if fits:
-                    out[at] = (cells[at, 0] << low) + (cells[at, 1] >> count_bits << counts) + (cells[at, 1] & counted)
-                else:
-                    out[at + at], out[at + at + uint64(1)] = cells[at, 0], cells[at, 1]
-            size += len(cells) * (1 if fits else 2)
-    return size
+        words = size if fits else 2 * size
+        begin, entry = atomic_add(message, 0, planes * words), 1 + _ENTRY * job
+        message[entry], message[entry + 1], message[entry + 2] = begin, low if fits else -1, counts
+        for plane in range(planes):
+            cells, out = post.halves[slot, plane, first:], message[begin + plane * words :]
+            if fits:
+                for at in range(uint64(size)):
+                    hessian = cells[at + at + one]
+                    out[at] = (cells[at + at] << low) + (hessian >> count_bits << counts) + (hessian & counted)
+            else:
+                for at in range(uint64(words)):
+                    out[at] = cells[at]
 
 
-@kernel
-def add_parcel(
-    histograms: np.ndarray, slots: np.ndarray, first: int, last: int, count_bits: int, parcel: Parcel
-) -> None:
-    size = 0
-    for index in range(slots.size):
-        low, counts = parcel.widths[index, 0], parcel.widths[index, 1]
-        for plane in histograms[slots[index]]:
-            cells, words = plane[first:last], parcel.words[size:]
-            for at in range(uint64(len(cells))):
-                if low >= 0:
+@kernel(inner=True)
+def add_received(post: Post, job: int, slot: int, start: int, stop: int, count_bits: int) -> None:
+    """Add the others' sums to cells `start` to `stop` of a job's histogram, which lie in this participant's share."""
+    first, one = post.shares[post.rank], uint64(1)
+    for peer in range(len(post.inbox)):
+        if peer == post.rank:
+            continue
+        message, entry = post.inbox[peer], 1 + _ENTRY * job
+        begin, low, counts = message[entry], message[entry + 1], message[entry + 2]
+        for plane in range(post.halves.shape[1]):
+            skipped = plane * (post.shares[post.rank + 1] - first) + start - first
+            cells = post.halves[slot, plane, 2 * start :]
+            words = message[begin + (skipped if low >= 0 else 2 * skipped) :]
+            if low >= 0:
+                for at in range(uint64(stop - start)):
                     rest = words[at] & ((1 << low) - 1)
-                    cells[at, 0] += words[at] >> low
-                    cells[at, 1] += (rest >> counts << count_bits) + (rest & ((1 << counts) - 1))
-                else:
-                    cells[at, 0] += words[at + at]
-                    cells[at, 1] += words[at + at + uint64(1)]
-            size += len(cells) * (1 if low >= 0 else 2)
+                    cells[at + at] += words[at] >> low
+                    cells[at + at + one] += (rest >> counts << count_bits) + (rest & ((1 << counts) - 1))
+            else:
+                for at in range(uint64(2 * (stop - start))):
+                    cells[at] += words[at]
 
 
-def packed(
-    histograms: np.ndarray, slots: np.ndarray, first: int, last: int, count_bits: int, room: np.ndarray
-) -> Parcel:
-    """Cells `first` to `last` of these histograms, laid out in `room`."""
-    parcel = Parcel(np.empty((len(slots), 2), np.int64), room)
-    return parcel._replace(words=room[: _pack(histograms, slots, first, last, count_bits, parcel)])
+@kernel(inline=True)
+def best_offer(offers: Records, child: int) -> int:
+    """The participant with the best split of a child. Ties go to the first, which has the first features."""
+    best = 0
+    for peer in range(len(offers)):
+        best = peer if offers[peer, child].gain > offers[best, child].gain else best
+    return best

@@ -3,21 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
-from silvics.ensembles.site import Site, gather
+from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.synced import state
-from silvics.ensembles.trees.synced.exchange import Parcel, add_parcel, packed
+from silvics.ensembles.trees.synced.exchange import post_of
 from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
-from silvics.ensembles.trees.synced.phases import APPLY, BEGIN, BUILD, CHOOSE, OVER, PARTITION, PLAN, SEARCH, advance
+from silvics.ensembles.trees.synced.phases import (
+    APPLY,
+    BEGIN,
+    BUILD,
+    CHOOSE,
+    OVER,
+    PACK,
+    PARTITION,
+    PLAN,
+    SEARCH,
+    advance,
+)
 from silvics.ensembles.trees.synced.rows import first_cells, panel_shape, rows_of, stored_order
-from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_NODE, NO_ROWS, SPLIT, Growth
+from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_ROWS, SPLIT, Growth
 
 MOST_LEAVES = 1 << 16
 _BITS = 30  # of a gradient or hessian, at most
@@ -78,8 +88,7 @@ class Grower:
         starts = self.growth.first_cells[:-1].astype(np.int64)
         cuts = np.searchsorted(starts, starts[-1] * np.arange(self.group.size + 1) / self.group.size)
         self.rules["first_feature"], self.rules["last_feature"] = cuts[self.group.rank : self.group.rank + 2]
-        self.shares = list(pairwise(starts[cuts].tolist()))
-        self.outbox = np.empty(len(self.growth.jobs) * self.growth.histograms[0].size * (self.group.size > 1), np.int64)
+        self.post = post_of(self.group.rank, starts[cuts], self.growth.histograms, len(self.growth.jobs))
         self.allow(np.ones(len(layout), bool))
 
     def allow(self, features: np.ndarray) -> None:
@@ -123,49 +132,32 @@ class Grower:
             self._advance(APPLY, APPLY, at, pairs)
 
     def _grow_in_steps(self, pairs: Sequence[np.ndarray]) -> None:
-        progress = self.growth.progress[0]
-        self._advance(BEGIN, BEGIN, threads=1)
-        while progress["jobs"]:
+        """Python is slow once kernels have emptied the cache, so a step on one shard is only two calls."""
+        progress, post, phase = self.growth.progress[0], self.post, BEGIN
+        outbox, inbox = ([message.data for message in box] for box in (post.outbox, post.inbox))
+        offers = [offered.view(np.int64).data for offered in post.offers]
+        while True:
             for at in self.growing:
-                self._advance(PARTITION, BUILD, at, pairs)
-            if self.group.size > 1:
-                self._sum_histograms(self.growth.jobs[: progress["jobs"]])
+                self._advance(phase, PACK if at == self.growing[-1] else BUILD, at, pairs)
+                phase = PARTITION if progress["jobs"] else APPLY
+            if not self.growing:
+                self._advance(phase, BUILD)
+                post.halves[self.growth.nodes["slot"][self.growth.jobs["built"][: progress["jobs"]]]] = 0
+                self._advance(PACK, PACK)
+            if not (jobs := int(progress["jobs"])):
+                return
+            self.group.trade([message[: message[0]] for message in outbox], inbox)
             self._advance(SEARCH, CHOOSE)
-            if self.group.size > 1:
-                self._agree_on_splits(self.growth.jobs[: progress["jobs"]])
-            self._advance(PLAN, PLAN, threads=1)
-        for at in self.growing:
-            self._advance(APPLY, APPLY, at, pairs)
+            self.group.trade([offers[post.rank][: 2 * jobs * SPLIT.itemsize // 8]] * len(offers), offers)
+            phase = PLAN
 
-    def _sum_histograms(self, jobs: np.ndarray) -> None:
-        """Reduce-scatter: each participant ends with everybody's sums for its own features."""
-        histograms, slots, rank = self.growth.histograms, self.growth.nodes["slot"][jobs["built"]], self.group.rank
-        if not self.growing:
-            histograms[slots] = 0
-        count_bits, planes = int(self.rules["count_bits"]), histograms.shape[1]
-        parcels: list[Parcel | None] = [None] * self.group.size
-        for at, (first, last) in enumerate(self.shares if self.growing else ()):
-            if at != rank:
-                room = self.outbox[2 * planes * len(slots) * first :]
-                parcels[at] = packed(histograms, slots, first, last, count_bits, room)
-        for received in filter(None, self.group.swap(parcels)):
-            add_parcel(histograms, slots, *self.shares[rank], count_bits, received)
-
-    def _agree_on_splits(self, jobs: np.ndarray) -> None:
-        nodes = np.concatenate([jobs["built"], jobs["derived"][jobs["derived"] != NO_NODE]])
-        splits = self.growth.splits.view(np.uint8).reshape(-1, SPLIT.itemsize)
-        offers = np.stack(gather(self.group, splits[nodes]))
-        splits[nodes] = offers[offers.view(SPLIT)["gain"][..., 0].argmax(axis=0), np.arange(len(nodes))]
-
-    def _advance(
-        self, first: int, last: int, shard: int | None = None, pairs: Sequence[np.ndarray] = (), threads: int = 0
-    ) -> None:
+    def _advance(self, first: int, last: int, shard: int | None = None, pairs: Sequence[np.ndarray] = ()) -> None:
         growth = self.growth
         rows = NO_ROWS if shard is None else self.rows[shard]
         own = np.empty(0, np.int32) if shard is None else pairs[shard].view(np.int32)
         growth.tickets[OVER] = 0
         try:
-            self.crew.run(lambda thread: advance(thread, first, last, growth, rows, own), threads or self.threads)
+            self.crew.run(lambda thread: advance(thread, first, last, growth, rows, own, self.post), self.threads)
         finally:
             growth.tickets[OVER] = 1  # or an interrupt would leave the other threads waiting for their leader
         if shard is not None:

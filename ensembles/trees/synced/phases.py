@@ -1,11 +1,11 @@
 """The phases of growing a tree, and the loop in which threads share them.
 
-    BEGIN > PARTITION > BUILD > SEARCH > CHOOSE > PLAN > APPLY
-                ^                                   |
-                +-----------------------------------+
+    BEGIN > PARTITION > BUILD > PACK > SEARCH > CHOOSE > PLAN > APPLY
+                ^                                          |
+                +------------------------------------------+
 
 A lone shard goes through all of them in one call. Otherwise Python runs a few at a time, once a shard, and
-exchanges histograms after BUILD and splits after CHOOSE.
+exchanges histograms after PACK and splits after CHOOSE.
 """
 
 import numpy as np
@@ -13,61 +13,69 @@ from numba import int64
 
 from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, yield_core
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.exchange import Post, add_received, best_offer, open_messages, pack
 from silvics.ensembles.trees.synced.frontier import begin, finish, plan
 from silvics.ensembles.trees.synced.histogram import EMPTY, build, combine, share_out
 from silvics.ensembles.trees.synced.partition import apply_block, open_block, split_block
 from silvics.ensembles.trees.synced.splits import search
-from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Rows
+from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Records, Rows
 
-BEGIN, PARTITION, BUILD, SEARCH, CHOOSE, PLAN, APPLY = range(7)
+BEGIN, PARTITION, BUILD, PACK, SEARCH, CHOOSE, PLAN, APPLY = range(8)
 OFFERED, CLAIMED, DONE, OVER = 0, 16, 32, 1  # in `tickets`, the busy ones a cache line apart
 _SPINS = 2000
 
 
 @kernel(inline=True)
-def _search_run(growth: Growth, task: int, thread: int) -> None:
+def _search_run(growth: Growth, post: Post, task: int, thread: int) -> None:
     """Search one run of this participant's features, in both children of one job."""
     rules, runs = growth.rules[0], growth.candidates.shape[1]
     index, run = divmod(task, runs)
     job, width = growth.jobs[index], rules.last_feature - rules.first_feature
     first, last = rules.first_feature + width * run // runs, rules.first_feature + width * (run + 1) // runs
+    start, stop = int64(growth.first_cells[first]), int64(growth.first_cells[last])
+    add_received(post, index, growth.nodes[job.built].slot, start, stop, rules.count_bits)
     built = growth.histograms[growth.nodes[job.built].slot]
     scratch = (growth.sums[thread], growth.gains[thread], growth.merged[thread])
     for side in range(1 + (job.derived != NO_NODE)):
         node = growth.nodes[job.derived if side else job.built]
         cells, candidate = growth.histograms[node.slot], growth.candidates[2 * index + side, run]
         if side:
-            start, stop = int64(growth.first_cells[first]), int64(growth.first_cells[last])
             combine(cells, int64(1), built, int64(-1), start, stop)
         search(cells, growth.features, first, last, rules, node, scratch, candidate)
 
 
 @kernel(inline=True)
-def _choose(growth: Growth) -> None:
-    for index in range(growth.progress[0].jobs):
-        job = growth.jobs[index]
-        for side in range(1 + (job.derived != NO_NODE)):
-            candidates, best = growth.candidates[2 * index + side], 0
-            for run in range(len(candidates)):
-                best = run if candidates[run].gain > candidates[best].gain else best
-            growth.splits[job.derived if side else job.built] = candidates[best]
+def _choose(candidates: Records, offers: Records, jobs: int) -> None:
+    for child in range(2 * jobs):
+        best = 0
+        for run in range(candidates.shape[1]):
+            best = run if candidates[child, run].gain > candidates[child, best].gain else best
+        offers[child] = candidates[child, best]
 
 
 @kernel(inline=True)
-def _lead(growth: Growth, rows: Rows, phase: int) -> int:
+def _lead(growth: Growth, rows: Rows, post: Post, phase: int) -> int:
     """Do a phase's serial work, and return how many tasks it has."""
+    jobs = growth.progress[0].jobs
     if phase in (PARTITION, APPLY):
         return rows.bounds.shape[1]
     if phase == BUILD:
         return share_out(growth, rows)
+    if phase == PACK:
+        open_messages(post.outbox, jobs)
+        return jobs * (len(post.outbox) > 1)
     if phase == SEARCH:
-        return growth.progress[0].jobs * growth.candidates.shape[1]
+        return jobs * growth.candidates.shape[1]
     if phase == CHOOSE:
-        _choose(growth)
+        _choose(growth.candidates, post.offers[post.rank], jobs)
         return 0
     if phase == BEGIN:
         begin(growth)
     else:
+        for child in range(2 * jobs):
+            node = growth.jobs[child >> 1].derived if child & 1 else growth.jobs[child >> 1].built
+            if node != NO_NODE:
+                growth.splits[node] = post.offers[best_offer(post.offers, child), child]
         plan(growth)
     if not growth.progress[0].jobs:
         finish(growth)
@@ -77,8 +85,8 @@ def _lead(growth: Growth, rows: Rows, phase: int) -> int:
 
 
 @kernel
-def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pairs: np.ndarray) -> None:
-    """Run phases `first` to `last`. APPLY overwrites each int32 pair with its row's leaf value, as a float64.
+def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pairs: np.ndarray, post: Post) -> None:
+    """Run phases `first` to `last`, or to APPLY, which overwrites each int32 pair with its leaf value as a float64.
 
     Thread 0 leads. The others only take tasks, so one that is slow to wake or has lost its core delays nobody.
     """
@@ -91,8 +99,10 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
                 task, spins = claimed - progress.first_task, 0
                 if progress.phase == BUILD:
                     build(growth, rows, pairs, task, thread)
+                elif progress.phase == PACK:
+                    pack(post, task, growth.nodes[growth.jobs[task].built].slot, growth.rules[0].count_bits)
                 elif progress.phase == SEARCH:
-                    _search_run(growth, task, thread)
+                    _search_run(growth, post, task, thread)
                 elif progress.phase == APPLY:
                     apply_block(growth, rows, out, task, thread)
                 elif progress.nodes == 1:
@@ -105,8 +115,8 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
                 atomic_add(tickets, OVER, 1)
                 return
             phase = following
-            tasks = _lead(growth, rows, phase)
-            following = -1 if phase == last else PARTITION if phase == PLAN and progress.jobs else phase + 1
+            tasks = _lead(growth, rows, post, phase)
+            following = -1 if phase in (last, APPLY) else PARTITION if phase == PLAN and progress.jobs else phase + 1
             progress.phase, progress.first_task = phase, offered
             atomic_add(tickets, OFFERED, tasks)
         elif thread and atomic_load(tickets, OVER):

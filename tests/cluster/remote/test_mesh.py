@@ -43,6 +43,22 @@ def test_every_parcel_arrives_whole_and_in_its_turn(size, lengths):
         assert list(pool.map(take_part, range(size))) == [len(lengths) * (size - 1)] * size
 
 
+@given(st.integers(2, 4), st.lists(st.sampled_from([0, 1, 4095, 4096, 200_000]), min_size=1, max_size=4))
+def test_plain_messages_fill_the_start_of_their_rooms(size, lengths):
+    def take_part(rank):
+        mesh = Mesh(rank, links[rank], lambda: None)
+        for length in lengths:
+            rooms = np.full((size, length + size), -1)
+            mesh.trade([(np.arange(length + rank) * peer).data for peer in range(size)], [room.data for room in rooms])
+            for sender, room in enumerate(rooms):
+                filled = (length + sender) * (sender != rank)
+                assert np.array_equal(room[:filled], np.arange(filled) * rank) and (room[filled:] == -1).all()
+            assert mesh.swap([rank] * size) == list(range(size))
+
+    with linked(size) as links, ThreadPoolExecutor(size) as pool:
+        list(pool.map(take_part, range(size)))
+
+
 def test_a_closed_link_names_its_peer():
     with linked(3) as links, pytest.raises(LinkError, match="2"):
         links[2][0].close()

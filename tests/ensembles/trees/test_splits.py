@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced import state
-from silvics.ensembles.trees.synced.exchange import add_parcel, packed
 from silvics.ensembles.trees.synced.splits import search
 
 
@@ -50,10 +49,8 @@ def test_the_split_is_the_best_of_all(seed, categorical):
     )
 
 
-def test_histograms_of_billions_of_rows_merge_to_the_right_split():
+def test_histograms_of_billions_of_rows_give_the_right_split():
     rows, unit = 500_000_000, 2**30
     one = np.array([[[[0, 0], [-rows * unit, rows * unit], [-rows * unit, rows * unit], [rows * unit, rows * unit]]]])
-    merged, slots = one.copy(), np.array([0])
-    add_parcel(merged, slots, 0, 4, 0, packed(one, slots, 0, 4, 0, np.empty(8, np.int64)))
-    split = best_split(merged[0, 0], gradient_unit=1 / unit, hessian_unit=1 / unit)
+    split = best_split(2 * one[0, 0], gradient_unit=1 / unit, hessian_unit=1 / unit)
     assert (split["cut"], split["covers"].tolist(), split["values"].tolist()) == (2, [2e9, 1e9], [1, -1])
