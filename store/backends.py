@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +75,15 @@ class Disk:
             nearest = next(folder for folder in (self._root, *self._root.parents) if folder.exists())
             if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                 raise PermissionError(f"{nearest} is not a folder that can be written to")
+            with tempfile.NamedTemporaryFile(prefix=".", suffix=".tmp", dir=nearest) as probe:
+                try:
+                    os.link(probe.name, link := f"{probe.name}.link")
+                except OSError as error:
+                    raise StoreError(
+                        f"The store at {self.url} needs hard links, and its disk refuses them ({error.strerror})."
+                        " Put it on another disk, or on S3."
+                    ) from None
+                os.unlink(link)
 
     def create(self, path: str, data: bytes) -> None:
         final = self._root / path

@@ -120,8 +120,9 @@ class Catalog:
 
     def alias(self, alias: str) -> Alias:
         if alias not in self.aliases:
+            others = f" It has {', '.join(map(repr, sorted(self.aliases)))}." if self.aliases else ""
             raise StoreError(
-                f"{self.name!r} has no alias {alias!r}.{suggestion(alias, self.aliases)}"
+                f"{self.name!r} has no alias {alias!r}.{suggestion(alias, self.aliases) or others}"
                 f" Set it with `silvics models promote {self.name}:VERSION --alias {alias}`."
             )
         return self.aliases[alias]

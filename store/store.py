@@ -4,6 +4,7 @@ import json
 import os
 import platform
 from collections.abc import Mapping
+from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
@@ -21,14 +22,6 @@ if TYPE_CHECKING:  # listing and promoting do without the engine, which is slow 
     from silvics.ensembles.model import Model
 
 _LIBRARIES = ("silvics", "numba", "numpy", "pyarrow", "scikit-learn", "distributed", "prefect")
-
-
-def _lineage(model: "Model", given: Mapping[str, Any]) -> bytes:
-    from importlib.metadata import version
-
-    libraries = {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
-    known = {"settings": model.card.params, "data_fingerprint": model.card.data_fingerprint, "libraries": libraries}
-    return json.dumps(plain({**known, **given}), indent=1).encode()
 
 
 class Store:
@@ -126,7 +119,7 @@ class Store:
         for file in attachments:
             if check_name(file, "an attachment").lower() in (MODEL_FILE, LINEAGE_FILE):
                 raise InputError(f"{file!r} is the name of one of the store's own files. Rename the attachment.")
-        if operation not in log.read().operations:
+        if (entry := log.read().operations.get(operation or "")) is None:
             files = {MODEL_FILE: dumps(model), LINEAGE_FILE: _lineage(model, lineage or {}), **attachments}
             folder, checksums = write_files(self._backend, name, files)
             details = {
@@ -139,13 +132,7 @@ class Store:
                 "metrics": model.card.metrics,
                 "tags": tags or {},
             }
-
-        def change(catalog: Catalog) -> Change:
-            if folder in catalog.discarded:
-                raise StoreUnavailableError("The publish took so long that its files were pruned. Publish again.")
-            return {"action": "publish", "version": len(catalog.published) + 1, "why": why, "details": details}
-
-        entry = log.commit(change, operation, self._who)
+            entry = log.commit(partial(_next_version, details, why), operation, self._who)
         if not (entry and entry.version and entry.action == "publish"):
             raise InputError(f"Operation {operation!r} has been used for another kind of change. Use a new id.")
         return log.catalog.published[entry.version]
@@ -243,6 +230,20 @@ class Store:
             raise InputError("Pruning always keeps the newest version. Make --keep at least 1.")
         self.known(name)
         return upkeep.prune(self._backend, name, keep, apply, self._who)
+
+
+def _lineage(model: "Model", given: Mapping[str, Any]) -> bytes:
+    from importlib.metadata import version
+
+    libraries = {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
+    known = {"settings": model.card.params, "data_fingerprint": model.card.data_fingerprint, "libraries": libraries}
+    return json.dumps(plain({**known, **given}), indent=1).encode()
+
+
+def _next_version(details: dict[str, Any], why: str, catalog: Catalog) -> Change:
+    if details["folder"] in catalog.discarded:
+        raise StoreUnavailableError("The publish took so long that its files were pruned. Publish again.")
+    return {"action": "publish", "version": len(catalog.published) + 1, "why": why, "details": details}
 
 
 def _number(name: str, version: int | Version) -> int:

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 from dataclasses import replace
 from datetime import timedelta
 
@@ -85,6 +87,7 @@ def test_what_is_absent_is_named(filled):
         ("late:4", "from 1 to 3"),
         ("late:0", "from 1 to 3"),
         ("late@prodution", "Did you mean 'production'"),
+        ("late@prod", "It has 'production'"),
     ]:
         with pytest.raises(StoreError, match=message):
             filled.load(reference)
@@ -225,6 +228,17 @@ def test_a_server_that_ignores_conditions_is_not_written_to(bucket, models):
         with pytest.raises(StoreError, match="ignores conditional writes"):
             store.publish("late", models[0])
         assert store.names() == []
+
+
+def test_a_disk_without_hard_links_is_refused_before_any_training(tmp_path, monkeypatch):
+    def link(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    Store(tmp_path / "models").check_writable("late")
+    monkeypatch.setattr(os, "link", link)
+    with pytest.raises(StoreError, match="needs hard links"):
+        Store(tmp_path / "models").check_writable("late")
+    assert not list(tmp_path.iterdir())
 
 
 def test_unusable_places_get_clear_errors(bucket, tmp_path, models):
