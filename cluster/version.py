@@ -10,10 +10,9 @@ from silvics.ensembles import errors
 
 @cache
 def version() -> str:
-    """The release, and a digest of the code that trains, since two installs from Git share a release."""
+    """The release, and a digest of the code that workers run, since two installs from Git share a release."""
     digest = hashlib.sha256()
-    engine, runtime = Path(errors.__file__).parent, Path(__file__).parent / "remote"
-    for folder in (engine / "encoding", engine / "learners", engine / "trees", runtime):
+    for folder in (Path(errors.__file__).parent, Path(__file__).parent):
         for path in sorted(folder.rglob("*.py")):
             digest.update(path.read_text(encoding="utf-8").encode())
     return f"{metadata.version('silvics')}+{digest.hexdigest()[:8]}"

@@ -5,7 +5,6 @@ of an entry, then the entry. A torn last frame is cut off. The run that writes t
 """
 
 import fcntl
-import hashlib
 import logging
 import os
 import struct
@@ -20,6 +19,7 @@ from typing import BinaryIO
 
 from silvics.cluster.fits.journal import Entry, Journal
 from silvics.cluster.pieces import in_memory
+from silvics.cluster.sources.base import digest_of
 from silvics.cluster.version import version
 from silvics.ensembles import records
 from silvics.ensembles.data import Source
@@ -176,4 +176,4 @@ def _discard(path: Path) -> bool:
 
 
 def _short(*texts: str) -> str:
-    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+    return digest_of(*texts)[:16]
