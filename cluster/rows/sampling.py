@@ -1,5 +1,6 @@
 """A bounded sample of a source's rows, brought to this process. It is the same on any cluster."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.sparse import sparray
 from silvics.cluster.compute import Compute
 from silvics.cluster.predicting import Labelled
 from silvics.cluster.rows.portions import positioned, shares
-from silvics.cluster.sources.base import as_type
+from silvics.cluster.sources.schemas import as_type
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.target import Truth
 from silvics.ensembles.errors import InputError
@@ -50,21 +51,27 @@ def sample(model: Model, source: Source, compute: Compute, rows: int = ROWS, *, 
 def _draw(shared: tuple[Model, bool, int], piece: Piece) -> _Drawn:
     """The rows with the lowest hashes of their position."""
     (model, labelled, rows), schema = shared, piece.source.schema
+    columns = [*model.inputs, model.target.name] if labelled else model.inputs
     kept: list[_Drawn] = []
     unlabelled = (
         (start, batch, [Truth(np.zeros(len(batch)), np.ones(len(batch)))])
-        for start, batch in positioned(piece, model.inputs)
+        for start, batch in positioned(piece, columns)
     )
     for start, batch, (truth,) in Labelled([model]).batches(piece) if labelled else unlabelled:
         draws = uniforms(stream(0, "sample"), np.arange(start, start + len(batch)))
         bound = kept[0].draws[-1] if kept and len(kept[0].draws) == rows else 1
         chosen = np.flatnonzero((truth.weights > 0) & (draws <= bound))
         chosen = chosen[np.argsort(draws[chosen], kind="stable")[:rows]]
-        some = batch.take(chosen)
-        table = {name: as_type(some.column(name), schema.field(name).type) for name in some.table.schema.names}
-        some = Batch(pa.record_batch(table), some.matrix.toarray() if isinstance(some.matrix, sparray) else some.matrix)
+        some = _uniform(batch.take(chosen), columns, schema)
         kept = [_lowest([*kept, _Drawn(draws[chosen], some, Truth(truth.y[chosen], truth.weights[chosen]))], rows)]
     return kept[0]
+
+
+def _uniform(batch: Batch, columns: Sequence[str], schema: pa.Schema) -> Batch:
+    """These columns alone, in one form, since batches may differ in their other columns and in their types."""
+    present = set(batch.table.schema.names)
+    table = {name: as_type(batch.column(name), schema.field(name).type) for name in columns if name in present}
+    return Batch(pa.record_batch(table), batch.matrix.toarray() if isinstance(batch.matrix, sparray) else batch.matrix)
 
 
 def _lowest(parts: list[_Drawn], rows: int) -> _Drawn:

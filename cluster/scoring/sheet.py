@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from silvics.cluster.sources.base import as_type
+from silvics.cluster.sources.schemas import as_type
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import require_column
 from silvics.ensembles.errors import InputError

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.kinds import check_readable
-from silvics.ensembles.encoding.values import plain
 from silvics.ensembles.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -78,8 +77,3 @@ def readable_fields(schema: pa.Schema, columns: Iterable[str]) -> list[pa.Field]
 def record_batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
     """A batch that knows its length even if it has no columns."""
     return pa.RecordBatch.from_arrays(arrays, names) if arrays else pa.record_batch([pa.nulls(rows)], [""]).select([])
-
-
-def as_type(array: pa.Array, wanted: pa.DataType) -> pa.Array:
-    """A batch may hold a column as a dictionary, or as nulls, where the schema has its plain type."""
-    return array if array.type == wanted else plain(array).cast(wanted)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from unicodedata import normalize
 
@@ -12,25 +11,11 @@ import pyarrow.compute as pc
 
 from silvics.cluster.sources.dates import DATE_LIKE, TIME, Unclear, fits_pattern, read_dates, read_times
 from silvics.cluster.sources.reading import Expected, Reading, Uses
+from silvics.cluster.sources.schemas import first_cast
 from silvics.ensembles.encoding.kinds import Kind, unreadable
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "NaN", "nan", "NAN", "NaT", "\\N")
-MISSING_IF_ORDERED = (
-    "None",
-    "none",
-    "NONE",
-    "na",
-    "n.a.",
-    "N.A.",
-    "nil",
-    "missing",
-    "?",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-)
+MISSING_IF_ORDERED = ("None", "none", "NONE", "na", "n.a.", "N.A.", "nil", "missing", "--", *"?-.\u2013\u2014")
 
 _SPACES = " '\u2019\u00a0\u202f"
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
@@ -81,14 +66,6 @@ def _warn_of_twins(name: str, text: pa.ChunkedArray) -> None:
         logging.getLogger("silvics").warning(
             "Column %r has values that differ only in case, width or a final full stop. They count as different.", name
         )
-
-
-def _cast(cells: pa.ChunkedArray, *types: pa.DataType) -> pa.ChunkedArray | None:
-    for arrow_type in types:
-        with suppress(pa.ArrowInvalid):
-            cells[:_PROBE_ROWS].cast(arrow_type)  # a cast that fails is slow over many rows
-            return cells.cast(arrow_type)
-    return None
 
 
 def decimal_mark(columns: Iterable[pa.ChunkedArray], separator: str) -> str | None:
@@ -151,7 +128,7 @@ class Typing:
             return None
         cells = _without(raw, MISSING if stated is None else stated)
         pointed = self.decimal == "." or (self.decimal is None and self.separator != ";")
-        typed = _cast(cells, pa.int64(), *[pa.float64()] * pointed)
+        typed = first_cast(cells, pa.int64(), *[pa.float64()] * pointed)
         if typed is None or (pc.max(pc.abs(typed)).as_py() or 0) >= 2**53:
             return None
         return typed if _all_match(cells.filter(pc.starts_with(cells, "0")), r"^0($|\.)") else None
@@ -191,7 +168,7 @@ class Typing:
             cells = self._respelled(cells)
         if not _all_match(cells, r"^[+-]?\d+$"):
             return cells.cast(pa.float64())
-        whole = _cast(pc.utf8_ltrim(cells, "+"), pa.int64(), pa.uint64(), pa.decimal128(38, 0))
+        whole = first_cast(pc.utf8_ltrim(cells, "+"), pa.int64(), pa.uint64(), pa.decimal128(38, 0))
         return cells.cast(pa.float64()) if whole is None else whole
 
     def _respelled(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -227,10 +204,9 @@ def _are_codes(cells: pa.ChunkedArray, present: pa.ChunkedArray) -> bool:
 def _lossless(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The cells in a type from which the very same text comes back, if there is one."""
     for arrow_type in (pa.int64(), pa.float64(), pa.date32(), pa.bool_()):
-        typed = _cast(cells, arrow_type)
-        if typed is not None and typed.cast(cells.type).equals(
-            pc.utf8_lower(cells) if arrow_type == pa.bool_() else cells
-        ):
+        typed = first_cast(cells, arrow_type)
+        spelt = pc.utf8_lower(cells) if arrow_type == pa.bool_() else cells
+        if typed is not None and typed.cast(cells.type).equals(spelt):
             return typed
     return None
 

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -107,35 +107,50 @@ def _coalesced(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
         yield Batch(pa.concat_batches(held))
 
 
+class _Alike(NamedTuple):
+    """Parts that share a schema, by their places in the chain."""
+
+    columns: dict[str, pa.Field]
+    places: list[int]
+
+
 def chained(links: Sequence[Link], extra: pa.Schema, uses: Uses, identity: str | None, absent_as_null: bool) -> Chain:
     """The parts under one schema, which ends with the `extra` columns that only constants fill."""
     links = [link for link in links if link.part.rows] or links[:1]
-    by_schema: dict[int, list[Link]] = {}  # parts that are alike share one schema object
-    for link in links:
-        by_schema.setdefault(id(link.part.schema), []).append(link)
-    groups = [(group, {each.name: each for each in group[0].part.schema}) for group in by_schema.values()]
-    blanks: dict[int, dict[str, None]] = {}
-    fields = {}
-    for name in dict.fromkeys(name for _, known in groups for name in known):
-        having = [(link, known[name]) for group, known in groups if name in known for link in group[:1]]
-        lacking = [link for group, known in groups if name not in known for link in group]
+    parts = [link.part for link in links]
+    groups, fields = _grouped(parts), {}
+    blanks: list[dict[str, None]] = [{} for _ in parts]
+    for name in dict.fromkeys(name for group in groups for name in group.columns):
+        having = [group for group in groups if name in group.columns]
+        lacking = [place for group in groups if name not in group.columns for place in group.places]
         if lacking and not absent_as_null:
-            fields[name] = _absent(name, having[0][0], lacking[0])
+            fields[name] = _absent(name, parts[having[0].places[0]], parts[lacking[0]])
             continue
-        fields[name] = _unified(name, having)
+        fields[name] = _unified(name, [(parts[group.places[0]], group.columns[name]) for group in having])
         if is_unreadable(fields[name]) or uses.surprises(name, fields[name].type):
-            every = [(link, known[name]) for group, known in groups if name in known for link in group]
-            blank = {id(link): link for link, each in every if _holds_nothing(link.part, each)}
-            fields[name] = _unified(name, [(link, each) for link, each in every if id(link) not in blank])
-            lacking += blank.values()
-        for link in lacking:
-            blanks.setdefault(id(link), {})[name] = None
+            stored = {place: group.columns[name] for group in having for place in group.places}
+            empty = {place for place, column in stored.items() if _holds_nothing(parts[place], column)}
+            fields[name] = _unified(name, [(parts[place], stored[place]) for place in stored if place not in empty])
+            lacking += empty
+        for place in lacking:
+            blanks[place][name] = None
     added = [each for each in extra if each.name not in fields]
     links = [
-        Link(link.part, {each.name: link.constants[each.name] for each in added} | blanks.get(id(link), {}))
-        for link in links
+        Link(link.part, {each.name: link.constants[each.name] for each in added} | blank)
+        for link, blank in zip(links, blanks)
     ]
     return Chain(pa.schema([*fields.values(), *added]), links, identity)
+
+
+def _grouped(parts: Sequence[Rows]) -> list[_Alike]:
+    """Parquet files that are alike share one schema object, which spares comparing thousands of wide schemas."""
+    schemas = [part.schema for part in parts]  # all held at once, or a later one could take a freed one's id
+    groups: dict[int, _Alike] = {}
+    for place, schema in enumerate(schemas):
+        if id(schema) not in groups:
+            groups[id(schema)] = _Alike({column.name: column for column in schema}, [])
+        groups[id(schema)].places.append(place)
+    return list(groups.values())
 
 
 def _holds_nothing(part: Rows, column: pa.Field) -> bool:
@@ -145,27 +160,27 @@ def _holds_nothing(part: Rows, column: pa.Field) -> bool:
     return all(is_blank(batch.column(column.name)) for batch in part.batches([column.name]))
 
 
-def _absent(name: str, having: Link, lacking: Link) -> pa.Field:
+def _absent(name: str, having: Rows, lacking: Rows) -> pa.Field:
     return unreadable(
         name,
-        f"Column {name!r} is in {having.part.name} but not in {lacking.part.name}. "
+        f"Column {name!r} is in {having.name} but not in {lacking.name}. "
         f"Pass --absent-as-null to read it as missing there, or pass --drop {name}.",
     )
 
 
-def _unified(name: str, having: Sequence[tuple[Link, pa.Field]]) -> pa.Field:
+def _unified(name: str, having: Sequence[tuple[Rows, pa.Field]]) -> pa.Field:
     typed = []
-    for link, column in having:
+    for part, column in having:
         if is_unreadable(column):
             return column
         if not pa.types.is_null(value_type(column.type)):
-            typed.append((link, column.type))
+            typed.append((part, column.type))
     if (common := common_type({arrow_type for _, arrow_type in typed})) is not None:
         return pa.field(name, common)
     first = typed[0]
     other = next((each for each in typed if common_type({first[1], each[1]}) is None), typed[-1])
     here, there = (
-        f"{kind.plural if (kind := usable_kind(arrow_type)) else arrow_type} in {link.part.name}"
-        for link, arrow_type in (other, first)
+        f"{kind.plural if (kind := usable_kind(arrow_type)) else arrow_type} in {part.name}"
+        for part, arrow_type in (other, first)
     )
     return unreadable(name, f"Column {name!r} holds {here} but {there}. Rewrite one of them, or pass --drop {name}.")

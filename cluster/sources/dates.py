@@ -1,12 +1,12 @@
 """Dates and times from text. DuckDB parses each distinct spelling; this module only refuses to guess."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from silvics.cluster.sources.duck import connect
+from silvics.cluster.sources.schemas import first_cast
 from silvics.ensembles.errors import InputError
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]{0,6}\.?"
@@ -24,7 +24,9 @@ _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _ENDINGS = ("", *(f" {clock}" for clock in _CLOCKS))
 _ZONED = r"^(?P<local>.*:\d\d(?:\.\d+)?) ?(?P<sign>[+-])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d|)$"
 _CLEAR_DAYS = ("%Y/%m/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
+_ISO_TYPES = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 _ORDERS = {"day-first": "%d/%m/%Y", "month-first": "%m/%d/%Y"}
+_SPACED_MERIDIEM = (r"(:\d\d(\.\d+)?) ?([AaPp][Mm])", r"\1 \3")
 _TIDYING = (  # so that a few patterns cover the usual punctuation
     (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
     (r"(\d)(st|nd|rd|th)\b", r"\1"),
@@ -32,7 +34,7 @@ _TIDYING = (  # so that a few patterns cover the usual punctuation
     (r"^(\w+/\w+/\d+)[T, ]+", r"\1 "),
     (r"(:\d\d\.\d{6})\d+", r"\1"),
     (r" ?(Z|UTC|GMT)$", ""),
-    (r"(:\d\d(\.\d+)?) ?([AaPp][Mm])", r"\1 \3"),
+    _SPACED_MERIDIEM,
 )
 
 
@@ -43,15 +45,6 @@ class Unclear(Exception):
     rows: pa.ChunkedArray
     fault: str
     remedy: str
-
-
-def connect() -> Any:
-    """A private DuckDB that downloads nothing and leaves no file."""
-    import duckdb
-
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
-    database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return database
 
 
 def _parsed(spellings: pa.Array, patterns: list[str]) -> pa.Array:
@@ -86,10 +79,8 @@ def fits_pattern(cells: pa.ChunkedArray, dates: str | None) -> bool:
 def read_dates(cells: pa.ChunkedArray, dates: str | None) -> pa.ChunkedArray:
     """`dates` is the user's day-first, month-first or pattern."""
     stated = dates is not None and dates not in _ORDERS
-    for arrow_type in () if stated else (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        with suppress(pa.ArrowInvalid):
-            cells[:100].cast(arrow_type)  # a cast that fails is slow over many rows
-            return cells.cast(arrow_type)
+    if not stated and (typed := first_cast(cells, *_ISO_TYPES)) is not None:
+        return typed
     spellings = pc.unique(cells).drop_null()
     positions = pc.index_in(cells, spellings)
     tidy = pc.if_else(pc.match_substring_regex(spellings, _WHOLE_YEAR), spellings, None)
@@ -120,7 +111,7 @@ def read_dates(cells: pa.ChunkedArray, dates: str | None) -> pa.ChunkedArray:
 
 def read_times(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     spellings = pc.unique(cells).drop_null()
-    moments = _parsed(pc.replace_substring_regex(spellings, *_TIDYING[-1]), list(_CLOCKS))
+    moments = _parsed(pc.replace_substring_regex(spellings, *_SPACED_MERIDIEM), list(_CLOCKS))
     positions = pc.index_in(cells, spellings)
     if moments.null_count:
         remedy = "Correct that cell, or pass its text to --missing."

@@ -1,21 +1,16 @@
 """CSV and TSV files, through DuckDB's reader. They are read whole, on the client, and travel to workers as Arrow."""
 
-import bz2
-import gzip
-import io
 import logging
-import lzma
 import re
-import zipfile
-import zlib
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import Any
 from unicodedata import normalize
 
 import duckdb
@@ -23,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvics.cluster.sources.cells import Typing, decimal_mark
-from silvics.cluster.sources.dates import connect
-from silvics.cluster.sources.files import File, reaching
+from silvics.cluster.sources.decoding import Allowance, decode
+from silvics.cluster.sources.duck import connect
+from silvics.cluster.sources.files import File
 from silvics.cluster.sources.memory import TableRows
 from silvics.cluster.sources.reading import Reading, Uses
 from silvics.cluster.sources.schemas import repeated
@@ -32,9 +28,11 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.threads import cores, spread
 
 _MOST_TITLE_LINES = 20
-_SPACES_ONLY = re.compile("^ +$", re.MULTILINE)
+_CELL_BYTES = 14  # beside its text: its offset in the column of text, and its typed value
 _TOTAL = re.compile(r" *((grand )?totals?|sum):? *", re.IGNORECASE)
 _DIALECT = "header = false, all_varchar = true, comment = '', hive_partitioning = false"
+
+_log = logging.getLogger("silvics")
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,12 @@ class _Text:
 
 def open_delimited(files: Sequence[File], reading: Reading, uses: Uses) -> list[TableRows]:
     """A column is typed from the cells of all files together, so that the cut into files changes nothing."""
+    allowance = Allowance(files)
     with TemporaryDirectory(prefix="silvics-") as folder, connect() as database:
-        texts = [_read(file, Path(folder, "text.csv"), database, reading) for file in files]
+        texts = [_read(file, Path(folder, "text.csv"), database, reading, allowance) for file in files]
     starts = list(accumulate((text.rows for text in texts), initial=0))
     columns = {
-        name: pa.chunked_array(
-            [chunk for text in texts for chunk in _cells(text, name).chunks],
-            pa.string(),
-        )
+        name: pa.chunked_array([chunk for text in texts for chunk in _cells(text, name).chunks], pa.string())
         for name in dict.fromkeys(name for text in texts for name in text.columns)
     }
 
@@ -83,90 +79,49 @@ def _cells(text: _Text, name: str) -> pa.ChunkedArray:
     return text.columns[name] if name in text.columns else pa.chunked_array([pa.nulls(text.rows, pa.string())])
 
 
-def _read(file: File, copy: Path, database: Any, reading: Reading) -> _Text:
-    _decode(file, copy, reading)
+def _read(file: File, copy: Path, database: Any, reading: Reading, allowance: Allowance) -> _Text:
+    lines = decode(file, copy, reading, allowance)
     try:
-        separator, table = _parse(copy, database, reading)
+        separator, table = _parse(copy, lines, database, reading, allowance)
     except duckdb.InvalidInputException as error:
         raise InputError(_explained(file, str(error), reading.skip_rows or 0)) from None
     filled = _without_empty_rows(table)
     if skipped := len(table) - len(filled):
-        logging.getLogger("silvics").warning(
-            "Skipped %d row(s) of %s that have nothing in any cell.", skipped, file.name
-        )
+        _log.warning("Skipped %d row(s) of %s that have nothing in any cell.", skipped, file.name)
     table = _from_header(filled, reading)
     if not table.num_rows:
         raise InputError(f"{file.name} is empty. Give it a header and rows, or remove it.")
-    labels = table.column(0)
-    if (
-        len(labels) > 2
-        and _TOTAL.fullmatch(last := labels[-1].as_py() or "")
-        and pc.index(labels, last).as_py() == len(labels) - 1
-    ):
+    if _ends_in_totals(table.column(0)):
         raise InputError(f"The last row of {file.name} holds totals, which would be read as one more row. Remove it.")
+    columns = _named_columns(table)
+    repeats = frozenset(name for name, count in Counter(name for name, _ in columns).items() if count > 1)
+    return _Text(file, separator, table.num_rows - 1, dict(columns), repeats)
+
+
+def _ends_in_totals(labels: pa.ChunkedArray) -> bool:
+    """Whether the last label is one such as Total, which no other row has."""
+    last = labels[-1].as_py() or ""
+    return len(labels) > 2 and bool(_TOTAL.fullmatch(last)) and pc.index(labels, last).as_py() == len(labels) - 1
+
+
+def _named_columns(table: pa.Table) -> list[tuple[str, pa.ChunkedArray]]:
+    """Each column's cells, by the name in its first row. A nameless one is left out if it is empty, or the index."""
     names = [normalize("NFC", column[0].as_py() or "").strip() for column in table.columns]
-    kept = [  # a first column with no name is the index that pandas or R wrote
+    return [
         (name or f"column{at + 1}", column[1:])
         for at, (name, column) in enumerate(zip(names, table.columns))
         if name or (at and column.null_count < len(column))
     ]
-    repeats = (
-        frozenset(name for name in names if name and names.count(name) > 1)
-        if len(set(names)) < len(names)
-        else frozenset()
-    )
-    return _Text(file, separator, table.num_rows - 1, dict(kept), repeats)
 
 
-def _decode(file: File, copy: Path, reading: Reading) -> None:
-    """Copy the file as UTF-8 with one kind of line end, which is all that DuckDB reads reliably."""
-    with (
-        reaching(file.name),
-        file.filesystem.open(file.path, "rb") as stored,
-        copy.open("w", encoding="utf-8", newline="") as out,
-    ):
-        try:
-            text = io.TextIOWrapper(_decompressed(stored, file.name), reading.encoding)
-            for _ in islice(text, reading.skip_rows or 0):
-                pass
-            out.write(text.readline().removeprefix("\ufeff"))
-            while lines := text.read(2**20) + text.readline():
-                out.write(_SPACES_ONLY.sub("", lines) if lines[0] == " " or "\n " in lines else lines)
-        except UnicodeError:
-            raise InputError(
-                f"{file.name} is not {reading.encoding} text. Pass its --encoding, such as cp1252 or utf-16."
-            ) from None
-        except (EOFError, OSError, ValueError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise InputError(f"{file.name} is truncated, or is not one compressed file. Write it again.") from None
-        file.check_unchanged()
-
-
-def _decompressed(stored: IO[bytes], name: str) -> Any:
-    match name.rpartition(".")[2].lower():
-        case "gz":
-            return gzip.open(stored)
-        case "bz2":
-            return bz2.open(stored)
-        case "xz":
-            return lzma.open(stored)
-        case "zst":
-            return pa.CompressedInputStream(stored, "zstd")
-        case "zip":
-            archive = zipfile.ZipFile(stored)
-            (member,) = (each for each in archive.namelist() if not each.startswith("__MACOSX") and each[-1] != "/")
-            return archive.open(member)
-    return stored
-
-
-def _parse(path: Path, database: Any, reading: Reading) -> tuple[str, pa.Table]:
+def _parse(path: Path, lines: int, database: Any, reading: Reading, allowance: Allowance) -> tuple[str, pa.Table]:
     """Sniff leniently, then read strictly. Left to itself, DuckDB drops all rows above one that has extra cells."""
     with path.open(encoding="utf-8") as text:
         head = list(islice(text, _MOST_TITLE_LINES + 1))
     if not "".join(head).strip():
         return ",", pa.table({})
     separator, escape, width = _sniff(path, database, reading.separator, len(head))
+    allowance.take(lines * width * _CELL_BYTES)
     query = f"""FROM read_csv($path, {_DIALECT}, auto_detect = false, delim = $separator, quote = '"',
         escape = $escape, skip = $titles, columns = $columns)"""
     given = {
@@ -226,9 +181,8 @@ def _explained(file: File, error: str, skipped: int) -> str:
     line = re.search(r"Error on Line: (\d+)", error)
     place = f"Line {int(line[1]) + skipped:,} of {file.name}" if line else file.name
     if (counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error)) and counts[1] != "1":
-        fault = (
-            f"has {'more' if int(counts[2]) > int(counts[1]) else 'fewer'} cells than the {counts[1]} of other lines"
-        )
+        wanted, found = map(int, counts.groups())
+        fault = f"has {'more' if found > wanted else 'fewer'} cells than the {wanted} of other lines"
     else:
         fault = "has a quote that is not closed" if "unterminated quote" in error else "cannot be read as a table"
     return f"{place} {fault}. Correct it, or state the layout with --separator, --skip-rows or --encoding."

@@ -74,9 +74,9 @@ class _Opener:
         self.column, self.uses = column, uses
 
     def __call__(self, partition: Any) -> Rows:
-        return (
-            open_object(partition, self.uses) if self.column is None else open_column(self.column, partition, self.uses)
-        )
+        if self.column is None:
+            return open_object(partition, self.uses)
+        return open_column(self.column, partition, self.uses)
 
 
 def _described(part: Rows) -> tuple[bytes, int, str]:

@@ -16,14 +16,15 @@ import pyarrow as pa
 from silvics.cluster.sources.base import Rows, record_batch
 from silvics.cluster.sources.memory import MatrixRows, TableRows
 from silvics.cluster.sources.reading import Uses
-from silvics.cluster.sources.schemas import is_blank, repeated, visible
+from silvics.cluster.sources.schemas import VIEWS, is_blank, repeated, visible
 from silvics.ensembles.data import matrix_names
 from silvics.ensembles.encoding.kinds import unreadable
+from silvics.ensembles.encoding.values import plain
 from silvics.ensembles.errors import InputError
 
 _Column: TypeAlias = pa.Array | pa.ChunkedArray
 _ARROW_TYPES = {np.dtype(code): pa.from_numpy_dtype(np.dtype(code)) for code in "bhilqBHILQefd"}
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_NUMPY_BACKED = ("SparseArray", "NumpyExtensionArray")
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -199,7 +200,8 @@ def _mixed(name: str, values: Any) -> pa.Field:
 
 def _converted(values: Any, as_labels: bool) -> _Column | None:
     """A column in Arrow, sharing its memory where it can, or None if its values have no one type."""
-    if type(values) is np.ndarray and (arrow_type := _ARROW_TYPES.get(values.dtype)) is not None:
+    is_vector = type(values) is np.ndarray and values.size == len(values)
+    if is_vector and (arrow_type := _ARROW_TYPES.get(values.dtype)) is not None:
         return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
@@ -207,8 +209,8 @@ def _converted(values: Any, as_labels: bool) -> _Column | None:
         array = _from_library(values)
     except _CONVERSION_ERRORS:
         return _from_cells(list(values), as_labels)
-    if array.type in _VIEWS:  # a slice of views would drag all of the column's text to a worker
-        array = array.cast(_VIEWS[array.type])
+    if array.type in VIEWS or isinstance(array.type, pa.RunEndEncodedType):  # neither can be filtered
+        return plain(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
     return array.chunk(0) if isinstance(array, pa.ChunkedArray) and array.num_chunks == 1 else array
 
 
@@ -223,19 +225,17 @@ def _from_library(values: Any) -> _Column:
         values = values.array
     if comes_from(values, "pandas", "Categorical") and _is_range(values.categories):
         values = values.rename_categories([str(category) for category in values.categories])
-    elif comes_from(values, "pandas.arrays", "SparseArray", "NumpyExtensionArray") and not values.dtype.name.startswith(
-        "str"
-    ):
+    elif comes_from(values, "pandas.arrays", *_NUMPY_BACKED) and not values.dtype.name.startswith("str"):
         values = np.asarray(values)
     array = pa.array(values, from_pandas=True)
     untyped = not hasattr(values, "dtype") or values.dtype.name == "object"
-    if (
-        untyped
-        and pa.types.is_temporal(array.type)
-        and len(set(map(type, compress(values, array.is_valid().to_pylist())))) > 1
-    ):
+    if untyped and pa.types.is_temporal(array.type) and _has_several_types(values, array):
         raise TypeError("Arrow would force every cell into the type of the first")
     return array
+
+
+def _has_several_types(cells: Any, array: _Column) -> bool:
+    return len(set(map(type, compress(cells, array.is_valid().to_pylist())))) > 1
 
 
 def _is_range(categories: Any) -> bool:

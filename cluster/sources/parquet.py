@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetReader
 
 from silvics.cluster.sources.base import BATCH_ROWS, Rows, batch_rows, record_batch
-from silvics.cluster.sources.dates import connect
+from silvics.cluster.sources.duck import connect
 from silvics.cluster.sources.files import File, reaching
 from silvics.cluster.sources.reading import Uses
 from silvics.cluster.sources.schemas import visible
@@ -27,6 +27,7 @@ _REMOTE_THREADS = 32
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**16, 2**21  # for each column
 _PREFETCH_BYTES = 2**26  # a remote row group up to this size is fetched in a few large requests
 _MOST_BATCH_ROWS, _MODEST_ROWS, _MODEST_CELLS = 2**15, 2**18, 2**23
+_FEW_ROWS = 1000  # too few to gain from being read as a dictionary
 _PARKED_SECONDS = 5.0
 
 # Spark wraps an INT96 moment's day and nanoseconds below zero, and Arrow reads both as unsigned.
@@ -51,9 +52,8 @@ def _decoding(file: File) -> Iterator[None]:
             yield
         except (pa.ArrowException, OSError, UnicodeError) as error:
             file.check_unchanged()
-            if isinstance(error, MemoryError) or (
-                isinstance(error, OSError) and (error.errno or type(error) is not OSError)
-            ):
+            of_storage = isinstance(error, OSError) and (error.errno or type(error) is not OSError)
+            if of_storage or isinstance(error, MemoryError):
                 raise
             cause = "".join(filter(str.isprintable, str(error).partition("\n")[0]))[:160].rstrip(". ")
             if "Map keys" in cause and file.is_local:
@@ -104,7 +104,7 @@ def open_parquet(files: Sequence[File], uses: Uses) -> list["ParquetRows"]:
             groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
             starts = tuple(accumulate((group.num_rows for group in groups), initial=0))
             schema = visible(schema, file.name, uses)
-            if (key := (schema.serialize().to_pybytes(), starts[-1] > 1000)) not in layouts:
+            if (key := (schema.serialize().to_pybytes(), starts[-1] > _FEW_ROWS)) not in layouts:
                 layouts.setdefault(key, _layout(schema, footer))
         group_bytes = max((group.total_byte_size for group in groups), default=0)
         return ParquetRows(file, layouts[key], group_bytes, 0, starts, 0, starts[-1])
@@ -116,14 +116,15 @@ def _layout(schema: pa.Schema, footer: Any) -> _Layout:
     texts = {each.name for each in schema if each.type in (pa.string(), pa.large_string(), pa.binary())}
     group = footer.row_group(0) if footer.num_row_groups else None
     chunks = [group.column(at) for at in range(footer.num_columns)] if group is not None else []
-    dictionaries = [  # plain text takes at least four bytes a value
+    dictionaries = tuple(
         chunk.path_in_schema
         for chunk in chunks
-        if chunk.path_in_schema in texts and chunk.total_uncompressed_size < 4 * chunk.num_values > 4000
-    ]
-    return _Layout(
-        schema, tuple(dictionaries), tuple(chunk.path_in_schema for chunk in chunks if chunk.physical_type == "INT96")
+        if chunk.path_in_schema in texts
+        and chunk.num_values > _FEW_ROWS
+        and chunk.total_uncompressed_size < 4 * chunk.num_values  # plain text takes at least four bytes a value
     )
+    int96 = tuple(chunk.path_in_schema for chunk in chunks if chunk.physical_type == "INT96")
+    return _Layout(schema, dictionaries, int96)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,9 +171,8 @@ class ParquetRows(Rows):
         try:
             for group, (first, end) in enumerate(pairwise(self.bounds), self.first_group):
                 if not first < cursor.position < end:
-                    cursor.enter(
-                        group, first, by_column=end <= self.stop and self._is_modest(end - first, len(columns))
-                    )
+                    by_column = end <= self.stop and self._is_modest(end - first, len(columns))
+                    cursor.enter(group, first, by_column=by_column)
                 while cursor.position < min(end, self.stop):
                     with _decoding(self.file):
                         batch = cursor.advance(self.start if cursor.position < self.start else self.stop)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,9 @@ from silvics.cluster.sources.reading import Uses
 from silvics.ensembles.encoding.kinds import Kind, unreadable, usable_kind, value_type
 from silvics.ensembles.encoding.values import numbers, plain
 
+VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+"""Arrow cannot filter views, so no source hands them on. These are the types in their place."""
+_PROBE_ROWS = 1000
 _UNITS = ("s", "ms", "us", "ns")
 
 
@@ -38,8 +42,10 @@ def _index_columns(schema: pa.Schema) -> list[object]:
 def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
     """The type that holds the values of all of these, or None if they are of different kinds."""
     if len(types) == 1:
-        (only,) = types  # narrow dictionary indices would overflow once several parts' dictionaries are joined
-        return pa.dictionary(pa.int32(), _unviewed(only.value_type)) if pa.types.is_dictionary(only) else only
+        (only,) = types
+        if pa.types.is_dictionary(only):  # narrow indices would overflow once several parts' dictionaries are joined
+            return pa.dictionary(pa.int32(), _unviewed(only.value_type))
+        return _unviewed(only)
     inner = {_unviewed(value_type(each)) for each in types} - {pa.null()}
     if len(inner) < 2:
         return inner.pop() if inner else pa.null()
@@ -62,7 +68,7 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
 
 
 def _unviewed(arrow_type: pa.DataType) -> pa.DataType:
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(arrow_type, arrow_type)
+    return VIEWS.get(arrow_type, arrow_type)
 
 
 def _promoted(types: Collection[pa.DataType]) -> pa.DataType | None:
@@ -100,6 +106,20 @@ def conformed(array: pa.Array, arrow_type: pa.DataType) -> pa.Array:
     if pa.types.is_decimal(array.type) and pa.types.is_floating(arrow_type):
         return pa.array(numbers(array), from_pandas=True)
     return array.cast(arrow_type)
+
+
+def as_type(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """A batch may hold a column as a dictionary, or as nulls, where the schema has its plain type."""
+    return array if array.type == wanted else plain(array).cast(wanted)
+
+
+def first_cast(cells: pa.ChunkedArray, *types: pa.DataType) -> pa.ChunkedArray | None:
+    """The cells in the first of these types that takes them all."""
+    for arrow_type in types:
+        with suppress(pa.ArrowInvalid):
+            cells[:_PROBE_ROWS].cast(arrow_type)  # a cast that fails is slow over many rows
+            return cells.cast(arrow_type)
+    return None
 
 
 def _is_compact(array: pa.DictionaryArray) -> bool:

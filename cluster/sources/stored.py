@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from silvics.cluster.sources.base import Rows, digest_of
 from silvics.cluster.sources.cells import Typing
 from silvics.cluster.sources.chain import Link, chained
-from silvics.cluster.sources.files import Found, find_files
+from silvics.cluster.sources.listing import Found, find_files
 from silvics.cluster.sources.parquet import open_parquet
 from silvics.cluster.sources.reading import Reading, Uses
 from silvics.ensembles.encoding.kinds import unreadable
@@ -53,10 +53,8 @@ def _partition_values(found: Sequence[Found], reading: Reading, uses: Uses) -> p
         lacking = next((each.file.name for each in found if name not in each.partition), None)
         if lacking and not reading.absent_as_null:
             remedy = f"Move it, pass --absent-as-null to read it as missing there, or pass --drop {name}."
-            field, typed = (
-                unreadable(name, f"{lacking} lies in no folder {name}=..., as other files do. {remedy}"),
-                pa.nulls(len(found)),
-            )
+            field = unreadable(name, f"{lacking} lies in no folder {name}=..., as other files do. {remedy}")
+            typed = pa.nulls(len(found))
         fields.append(field)
         columns.append(typed)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))

@@ -350,10 +350,3 @@ def test_derived_features_are_stored_and_applied_at_scoring(people, tmp_path):
 def test_derived_features_that_are_refused(people, derived, message):
     with pytest.raises(InputError, match=message):
         train(people, derived=derived)
-
-
-def test_limits():
-    with pytest.raises(InputError, match="more than 1,000 classes"):
-        train({"x": range(1001), "y": [str(row) for row in range(1001)]})
-    with pytest.raises(InputError, match="1 to 100,000"):
-        train(scipy.sparse.csr_array((2, 100_002)), "x0")

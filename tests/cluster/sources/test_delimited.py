@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tables import read_all
 
+from silvics.cluster.fits.memory import Room
 from silvics.cluster.sources import Reading, open_source
 from silvics.ensembles.encoding.values import canonical
 from silvics.ensembles.errors import InputError
@@ -162,6 +163,44 @@ def test_files_are_typed_together(tmp_path):
     }
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_column_that_only_some_files_have_is_never_lost(tmp_path, order):
+    for name, content in zip(order, ["x\n1\n", "x,z\n1,5\n"]):
+        (tmp_path / f"{name}.csv").write_text(content)
+    with pytest.raises(InputError, match=rf"'z' is in .*{order[1]}\.csv but not in .*{order[0]}\.csv"):
+        read_all(open_source(tmp_path))
+    found = read_all(open_source(tmp_path, reading=Reading(absent_as_null=True)))
+    assert found == {"x": [1, 1], "z": [None, 5] if order == "ab" else [5, None]}
+
+
+@pytest.mark.parametrize(("rows_before", "letter"), [(1, "x"), (70_000, "語")])
+def test_a_line_beyond_the_limit_is_named(read, rows_before, letter):
+    start, most = "a,b\n" + "1,x\n" * rows_before + "3,", 2_000_000 // len(letter.encode())
+    assert read(start + letter * (most - 3) + "\n")["a"][-1] == 3
+    with pytest.raises(InputError, match=rf"Line {rows_before + 2:,} of .*table\.csv is longer than 2 MB"):
+        read(start + letter * most + "\n4,5\n")
+
+
+@pytest.fixture
+def one_megabyte(monkeypatch):
+    monkeypatch.setattr(Room, "measure", lambda _: Room(1_000_000, 0, "", 0))
+
+
+def test_a_file_larger_than_memory_is_refused_unread(read, one_megabyte):
+    with pytest.raises(InputError, match=r"CSV is read whole, and .*table\.csv would take more .* Parquet"):
+        read(b"\xff" * 1_000_001)
+
+
+@pytest.mark.parametrize("row", ["1,2,3,4,5,6,7,8\n", "a" * 200 + ",b,c,d,e,f,g,h\n"])
+def test_memory_is_counted_over_all_files_as_they_unpack(tmp_path, one_megabyte, row):
+    content = gzip.compress(("a,b,c,d,e,f,g,h\n" + row * 3000).encode())
+    for name in "abc":
+        (tmp_path / f"{name}.csv.gz").write_bytes(content)
+    assert open_source(tmp_path / "a.csv.gz").rows == 3000
+    with pytest.raises(InputError, match=r"a\.csv\.gz and the 2 after it would take more"):
+        open_source(tmp_path)
+
+
 def test_odd_files(read):
     assert read("a,b\n") == {"a": [], "b": []}
     assert read("a\n1\n2\n", "it's [1].csv") == {"a": [1, 2]}
@@ -169,6 +208,8 @@ def test_odd_files(read):
     assert read("made,2024,by us\na,b,c\n1,2,3\n", skip_rows=1) == {"a": [1], "b": [2], "c": [3]}
     with pytest.raises(InputError, match="several columns 'a'"):
         read("a,a\n1,2\n")
+    with pytest.raises(InputError, match="several columns 'column2'"):
+        read("column2,,x\n1,2,3\n")
     with pytest.raises(InputError, match="holds totals"):
         read("a,b\nx,1\ny,2\nTotal,3\n")
     with pytest.raises(InputError, match="is empty"):

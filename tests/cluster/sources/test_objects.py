@@ -85,6 +85,13 @@ def test_a_faulty_column_is_refused_only_if_used():
     assert read_all(open_source(frame, categorical=["code"]), ["code"]) == {"code": ["1", "A"]}
 
 
+def test_a_matrix_in_a_dict_is_no_column():
+    source = open_source({"wide": np.arange(6.0).reshape(3, 2), "tall": np.arange(3.0).reshape(3, 1)})
+    assert read_all(source, ["tall"]) == {"tall": [0, 1, 2]}
+    with pytest.raises(InputError, match="'wide' holds values of type ndarray"):
+        read_all(source, ["wide"])
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_a_matrix_is_never_copied(order):
     matrix = np.ones((70_000, 3), np.float32, order=order)
