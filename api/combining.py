@@ -14,7 +14,7 @@ from silvics.ensembles.combining.method import Method
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.flows import combining
-from silvics.flows.members import Member
+from silvics.flows.lineage import Trained
 from silvics.models import Model, as_model
 from silvics.reports.lineup import lineup_text
 from silvics.reports.text import paragraphs, safe
@@ -40,11 +40,11 @@ class CombinedModel(Model):
         return str(paragraphs(lineup_text(self.plain.card), *map(safe, self.plain.card.notes)))
 
 
-def members_of(models: Iterable[Any] | Mapping[str, Any], store: Store) -> list[Member]:
+def members_of(models: Iterable[Any] | Mapping[str, Any], store: Store) -> list[Trained]:
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise InputError("An ensemble takes several models. Give a list of them, or of references such as 'late:3'.")
     named = models.items() if isinstance(models, Mapping) else ((None, model) for model in models)
-    members: dict[str, Member] = {}
+    members: dict[str, Trained] = {}
     for place, (name, model) in enumerate(named, 1):
         model = store.load(model) if isinstance(model, str | Version) else as_model(model)
         plain, stored = model.plain, model.stored
@@ -52,11 +52,11 @@ def members_of(models: Iterable[Any] | Mapping[str, Any], store: Store) -> list[
         if name in members:
             raise InputError(f"{name} is among the members twice. Name each model once.")
         lineage = stored[0].lineage(stored[1]) if stored else model.belongings.get("lineage", {})
-        members[name] = Member(name, plain, lineage)
+        members[name] = Trained(name, plain, lineage)
     return list(members.values())
 
 
-def pool_of(members: Sequence[Member], method: Method) -> Pool:
+def pool_of(members: Sequence[Trained], method: Method) -> Pool:
     return Pool({member.name: member.model for member in members}, method)
 
 
@@ -68,7 +68,7 @@ def _opened(rows: Any, like: Model, reading: Reading | None, compute: Compute, k
 
 def combined(
     pool: Pool,
-    members: Sequence[Member],
+    members: Sequence[Trained],
     data: Any,
     test: Any,
     key: str | None,

@@ -129,4 +129,4 @@ def tune(
     split = tuning.set_apart(recipe, rows, held, test_share, compute)
     tuned = tuning.tune(recipe, search, split, compute=compute)
     combine = partial(combine_trials, recipe, tuned, split, compute=compute)
-    return TunedModel(tuned, tuning.provenance(split, tuned.test), combine)
+    return TunedModel(tuned, split.provenance(tuned.test), combine)

@@ -2,18 +2,14 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation, compare, evaluate_all
 from silvics.cluster.predicting import Labelled
-from silvics.cluster.rows.holdouts import labelled
 from silvics.cluster.rows.portions import shares
-from silvics.cluster.rows.selection import mark
-from silvics.cluster.sources.subset import subset
+from silvics.cluster.rows.selection import labelled_sample
 from silvics.ensembles.card import Lineup, Standing
 from silvics.ensembles.combining.choosing import Pool, Sample, judged_by
 from silvics.ensembles.combining.selection import SelectionSet
@@ -24,16 +20,6 @@ from silvics.ensembles.model import Model
 from silvics.ensembles.site import Piece
 
 _FEWEST_ROWS = 10
-
-
-def drawn(source: Source, target: str, most: int, compute: Compute) -> Source:
-    """The rows that have a label, or if they are too many, one from each of `most` equal runs of them."""
-    source = subset(source, mark(source, [target], partial(labelled, target=target), compute))
-    if source.rows <= most:
-        return source
-    bounds, chosen = np.arange(most + 1) * source.rows // most, np.zeros(source.rows, bool)
-    chosen[bounds[:-1] + (uniforms(stream(0, "selection"), np.arange(most)) * np.diff(bounds)).astype(np.int64)] = True
-    return subset(source, pa.array(chosen))
 
 
 def _sampled(shared: tuple[Model, bool], piece: Piece) -> Sample:
@@ -48,7 +34,7 @@ def _sampled(shared: tuple[Model, bool], piece: Piece) -> Sample:
 def _sample(pool: Pool, source: Source, compute: Compute) -> Sample:
     """In a drawn order, so that ties among neighbours do not favour the start of sorted data."""
     Labelled([pool.average]).check(source)
-    pieces = shares(drawn(source, pool.target.name, pool.most_rows, compute), compute)
+    pieces = shares(labelled_sample(source, pool.target.name, pool.most_rows, compute), compute)
     parts = compute.map_pieces(_sampled, pieces, (pool.average, pool.method.dynamic))
     if (count := sum(np.count_nonzero(part.truth.weights) for part in parts)) < _FEWEST_ROWS:
         raise InputError(f"Only {count} labelled rows are left to select members by. Give {_FEWEST_ROWS} or more.")

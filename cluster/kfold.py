@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from dask_ml.model_selection import GridSearchCV
 from sklearn.base import BaseEstimator
 
@@ -14,7 +13,7 @@ from silvics.cluster import training
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import evaluate
 from silvics.cluster.fits.memory import Room
-from silvics.cluster.sources.subset import subset
+from silvics.cluster.sources.subset import rows_at
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.design import design
 from silvics.ensembles.errors import InputError
@@ -42,11 +41,6 @@ class _Task:
     def __dask_tokenize__(self) -> str:
         return self.name
 
-    def rows(self, positions: np.ndarray) -> Source:
-        mask = np.zeros(self.source.rows, bool)
-        mask[positions] = True
-        return subset(self.source, pa.array(mask))
-
 
 class _Learner(BaseEstimator):
     """A recipe as an estimator whose X is row positions, so that every column keeps its role and its type."""
@@ -56,7 +50,7 @@ class _Learner(BaseEstimator):
 
     def fit(self, positions: np.ndarray, y: None = None, *, task: _Task) -> Self:
         recipe = replace(task.recipe, params=task.recipe.params | (self.params or {}))
-        self.task_, self.trained_ = task, task.rows(positions)
+        self.task_, self.trained_ = task, rows_at(task.source, positions)
         self.model_ = training.train(recipe, self.trained_, compute=task.compute, checkpoints=False)
         self.score_: Score | None = None
         return self
@@ -64,7 +58,7 @@ class _Learner(BaseEstimator):
     def measure(self, positions: np.ndarray) -> Score:
         task, metric = self.task_, self.task_.metric
         train = evaluate(self.model_, self.trained_, task.compute, detail=False)
-        valid = evaluate(self.model_, task.rows(positions), task.compute, key=task.recipe.folding.key)
+        valid = evaluate(self.model_, rows_at(task.source, positions), task.compute, key=task.recipe.folding.key)
         if metric not in train.metrics.keys() & valid.metrics.keys():
             raise InputError(
                 f"The search cannot measure {metric} on a fold of {valid.rows:,} rows: they are too few, or too alike. "

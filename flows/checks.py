@@ -9,11 +9,10 @@ from silvics.cluster.compute import Compute
 from silvics.cluster.rows import holdouts
 from silvics.cluster.rows.feeds import Feed, survey
 from silvics.cluster.scoring import Scored
-from silvics.cluster.sources.subset import subset
 from silvics.ensembles.card import ColumnSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
-from silvics.flows.gate import Holder
+from silvics.flows.lineage import Trained
 from silvics.flows.sections import Checks, Data
 from silvics.flows.seen import Seen
 from silvics.flows.split import Split
@@ -28,7 +27,7 @@ class BadFeedError(InputError):
     """The data is readable, but unlike what the model was trained on."""
 
 
-def check_training(checks: Checks, data: Data, split: Split, holder: Holder, backfill: bool, compute: Compute) -> None:
+def check_training(checks: Checks, data: Data, split: Split, holder: Trained, backfill: bool, compute: Compute) -> None:
     """Compare the job's rows with the holder's training rows. A backfill may well have fewer."""
     model, was = holder.model, holder.model.card.data
     if was is None:
@@ -36,7 +35,7 @@ def check_training(checks: Checks, data: Data, split: Split, holder: Holder, bac
     skipped = {*checks.ignore, *data.drop, *model.encoder.derived}
     columns = [c for c in was.columns if c.name not in skipped and c.name in (data.features or [c.name])]
     target = model.target if model.target.name == data.target and data.target not in checks.ignore else None
-    for part, source, slack in _parts(split, Seen.of(holder.lineage), compute):
+    for part, source, slack in _parts(split, holder.seen, compute):
         names = set(source.schema.names)
         feed = survey(source, [c.name for c in columns if c.name in names], data.target, target, compute)
         faults = []
@@ -44,9 +43,8 @@ def check_training(checks: Checks, data: Data, split: Split, holder: Holder, bac
             faults.append(f"there are {feed.labelled:,} with a label, against {was.rows:,} (min_row_ratio)")
         for column in columns:
             if column.name in names:
-                faults += _null_faults(
-                    checks, column.name, feed.nulls[column.name], source.rows, column.nulls / was.rows
-                )
+                share_before = column.nulls / was.rows
+                faults += _null_faults(checks, column.name, feed.nulls[column.name], source.rows, share_before)
             else:
                 faults.append(f"column {column.name!r} is gone (ignore)")
         if target and feed.labelled:
@@ -76,8 +74,7 @@ def _parts(split: Split, seen: Seen, compute: Compute) -> Iterator[tuple[str, So
     yield "training", split.final, 1
     yield "test", split.test, _SLACK
     if seen.by == "time" and seen.column == split.folding.time and seen.latest < split.seen.latest:
-        newest = holdouts.by_time(split.test, seen.column, seen.latest, math.inf, compute)
-        yield "newest", subset(split.test, newest), _SLACK
+        yield "newest", holdouts.between(split.test, seen.column, seen.latest, math.inf, compute), _SLACK
 
 
 def _null_faults(checks: Checks, name: str, nulls: int, rows: int, share_before: float) -> Iterator[str]:

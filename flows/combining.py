@@ -1,6 +1,6 @@
 """Combining models that are already trained, on rows that the caller gives, and the trials of a search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.site import Watcher
 from silvics.ensembles.tuning.findings import Findings
 from silvics.flows import stages
-from silvics.flows.members import Halves, Member, files_of_all, halve, seen_by_all, task_of, unseen
-from silvics.flows.seen import Seen
+from silvics.flows.lineage import Trained, files_of, files_of_all, same_rows, shared_paths
+from silvics.flows.members import Halves, halve, task_of, unseen
+from silvics.flows.seen import Seen, seen_by_all
 from silvics.flows.split import Split
 from silvics.flows.tuning import Tuned
 
@@ -32,44 +33,45 @@ class Combined(NamedTuple):
 
 
 def combine(
-    pool: Pool, members: Sequence[Member], data: Source, test: Source | None, compute: Compute, key: str | None = None
+    pool: Pool, members: Sequence[Trained], data: Source, test: Source | None, compute: Compute, key: str | None = None
 ) -> Combined:
     """Without `test`, the rows are halved: by `key`, or else by a member's own hold-out."""
     for rows in (data, test or data):
         Labelled([pool.average], key).check(rows)
-    rules = [rule for member in members if (rule := member.rule_for(data))]
+    rules = [member.seen for member in members if member.seen.applies_to(data)]
     rule = min(rules, key=lambda rule: rule.share, default=Seen())
     if key is not None and (rule.by, rule.column) != ("key", key):
         rule = Seen("key", key, 1.0)
     kept = unseen(members, data, compute)
     if test is None:
         halves = halve(kept, rule, pool.target.name, task_of(pool.average), compute)
+    elif shared_paths(data, test) or same_rows(data, test):
+        raise InputError("The test rows are also selection rows. Give other ones, or none, and the data is halved.")
     else:
-        _refuse_overlap(data, test)
         halves = Halves(kept, unseen(members, test, compute), Seen())
     key = rule.column if rule.by == "key" else None
     model, evaluation = combining.combine(pool, halves.selection, halves.test, compute, key=key)
-
-    notes = []
     left_out = data.rows - kept.rows + (0 if test is None else test.rows - halves.test.rows)
-    if left_out:
-        notes.append(f"Left out {left_out:,} rows that a member may have trained on.")
-    if unknown := [member.name for member in members if not member.files and not member.rule_for(data)]:
-        notes.append(
-            f"No record shows which rows trained {', '.join(unknown)}. These figures assume that none is here."
-        )
-    if close := [member.name for member in members if shares_values(member.model, halves.selection)]:
-        notes.append(
-            f"Warning: the selection rows repeat exact values that {', '.join(close)} trained on. If those are its own"
-            " rows, or rows about the same things, the selection favours whichever member has memorised most."
-        )
+    notes = _caveats(members, halves.selection, left_out)
     lineage = {
         "members": [member.name for member in members],
-        "files": files_of_all([*(member.files for member in members), stages.files_of(data)]),
-        "selection_files": stages.files_of(data),
+        "files": files_of_all([*(member.files for member in members), files_of(data)]),
+        "selection_files": files_of(data),
         "holdout": seen_by_all([halves.seen, *(member.seen for member in members)]).as_json(),
     }
     return Combined(stages.measured(model, {}, *notes), halves.test, evaluation, lineage)
+
+
+def _caveats(members: Sequence[Trained], selection: Source, left_out: int) -> Iterator[str]:
+    if left_out:
+        yield f"Left out {left_out:,} rows that a member may have trained on."
+    if unknown := [member.name for member in members if not member.files and not member.seen.applies_to(selection)]:
+        yield f"No record shows which rows trained {', '.join(unknown)}. These figures assume that none is here."
+    if close := [member.name for member in members if shares_values(member.model, selection)]:
+        yield (
+            f"Warning: the selection rows repeat exact values that {', '.join(close)} trained on. If those are its own"
+            " rows, or rows about the same things, the selection favours whichever member has memorised most."
+        )
 
 
 def train_trials(
@@ -105,12 +107,6 @@ def combine_trials(
     trials = train_trials(recipe, tuned.findings, count, split.train, compute, watcher)
     pool = Pool({f"trial {tuned.findings.picked.number}": tuned.model, **trials}, method)
     model, evaluation = combining.combine(pool, halves.selection, halves.test, compute, key=split.folding.key)
-    files = {"files": stages.files_of(split.train), "selection_files": stages.files_of(split.test)}
+    files = {"files": files_of(split.train), "selection_files": files_of(split.test)}
     lineage = {"members": list(pool.members), **files, "holdout": halves.seen.as_json()}
     return Combined(model, halves.test, evaluation, lineage)
-
-
-def _refuse_overlap(data: Source, test: Source) -> None:
-    paths = [{file["path"] for file in stages.files_of(rows)} for rows in (data, test)]
-    if paths[0] & paths[1] or (data.rows == test.rows and data.fingerprint == test.fingerprint):
-        raise InputError("The test rows are also selection rows. Give other ones, or none, and the data is halved.")

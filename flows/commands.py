@@ -8,7 +8,7 @@ from typing import Any
 
 from silvics.ensembles.errors import ClusterError, InputError
 from silvics.flows.dates import moment
-from silvics.flows.job import read_job
+from silvics.flows.job import Job, read_job
 from silvics.flows.outcome import Outcome
 from silvics.flows.secrecy import scrubbed
 from silvics.flows.server import local_server
@@ -17,9 +17,7 @@ from silvics.reports.progress import Progress
 
 def run(path: str, *, as_of: str | None = None, watcher: Progress | None = None, **overrides: Any) -> Outcome:
     """Run a job once. `overrides` are the flow's `store` and cluster parameters."""
-    _hush()
-    job = read_job(path).overridden(**overrides)
-    job.open_store()
+    job = _checked_job(path, overrides)
     if as_of is not None:
         moment(as_of)
     if watcher:
@@ -33,9 +31,7 @@ def run(path: str, *, as_of: str | None = None, watcher: Progress | None = None,
 
 def schedule(path: str, **overrides: Any) -> None:
     """Run a job on its cron until interrupted."""
-    _hush()
-    job = read_job(path).overridden(**overrides)
-    job.open_store()
+    job = _checked_job(path, overrides)
     if not job.schedule.cron:
         raise InputError(f'{path} has no schedule. Add [schedule] with a line such as cron = "0 2 * * *".')
     with _server(scheduling=True) as address:
@@ -54,9 +50,13 @@ def schedule(path: str, **overrides: Any) -> None:
             serve(served, limit=1, print_starting_message=False)
 
 
-def _hush() -> None:
-    """Prefect's logs still go to its server. It reads this as it is imported, here and in scheduled runs."""
+def _checked_job(path: str, overrides: dict[str, Any]) -> Job:
+    """Refuse a wrong file or store before Prefect starts."""
+    # Prefect's logs still go to its server. It reads this as it is imported, here and in scheduled runs.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    job = read_job(path).overridden(**overrides)
+    job.open_store()
+    return job
 
 
 @contextmanager

@@ -11,52 +11,41 @@ from silvics.ensembles.combining.choosing import Pool, refitted
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
-from silvics.flows import stages
-from silvics.flows.candidates import Candidate, Setting, key_of
+from silvics.flows.candidates import Candidate, Context, key_of
 from silvics.flows.combining import train_trials
-from silvics.flows.members import Member, files_of_all, halve, seen_by_all, unseen
+from silvics.flows.lineage import Trained, files_of, files_of_all
+from silvics.flows.members import halve, unseen
+from silvics.flows.models import Single
+from silvics.flows.seen import seen_by_all
 from silvics.flows.split import Split
 
 
-def candidates_of(split: Split, setting: Setting) -> list[Candidate]:
+def candidates_of(split: Split, context: Context) -> list[Candidate]:
     """The job's models, and then its ensembles."""
-    job = setting.job
+    job, data = context.job, context.data
     if not job.ensembles:
-        return [Candidate(name, split, setting) for name in job.models]
-    assert job.data is not None
-    selection, test, seen = halve(
-        split.test, split.seen, job.data.target, job.data.task, setting.compute, split.folding.gap
-    )
+        return [Single(name, split, context) for name in job.models]
+    selection, test, seen = halve(split.test, split.seen, data.target, data.task, context.compute, split.folding.gap)
     split = replace(split, test=test)
-    models = {name: Candidate(name, split, setting) for name in job.models}
+    models = {name: Single(name, split, context) for name in job.models}
     combined = replace(split, seen=seen) if split.refit is None else split
-    return [*models.values(), *(Ensemble(name, combined, setting, selection, models) for name in job.ensembles)]
+    return [*models.values(), *(Ensemble(name, combined, context, selection, models) for name in job.ensembles)]
 
 
 class Ensemble(Candidate):
     """Of some of the job's `models`, of their searches' best trials, and of stored versions."""
 
-    findings = None
-
     def __init__(
-        self, name: str, split: Split, setting: Setting, selection: Source, models: Mapping[str, Candidate]
+        self, name: str, split: Split, context: Context, selection: Source, models: Mapping[str, Single]
     ) -> None:
-        self.name, self.setting, self.section = name, setting, setting.job.ensembles[name]
+        self.section = context.job.ensembles[name]
         references = dict.fromkeys(self.section.members or models)
         self.own = [models[reference] for reference in references if reference in models]
-        self.outside = [self._stored_member(reference) for reference in references if reference not in models]
+        self.outside = [_stored_member(reference, context) for reference in references if reference not in models]
         unproven = [member for member in self.outside if member.model.card.data_fingerprint != split.train.fingerprint]
-        self.selection, test = (unseen(unproven, rows, setting.compute) for rows in (selection, split.test))
+        self.selection, test = (unseen(unproven, rows, context.compute) for rows in (selection, split.test))
         seen = seen_by_all([split.seen, *(member.seen for member in self.outside)])
-        self.split = replace(split, test=test, seen=seen)
-
-    def _stored_member(self, reference: str) -> Member:
-        store, data = self.setting.store, self.setting.job.data
-        version = store.resolve(reference, serving=True)
-        member = Member(str(version), store.load(version), store.lineage(version))
-        if data and (target := member.model.target.name) != data.target:
-            raise InputError(f"{version} predicts {target!r}, and this job {data.target!r}. Take it out of members.")
-        return member
+        super().__init__(name, replace(split, test=test, seen=seen), context)
 
     @cached_property
     def key(self) -> str:
@@ -65,7 +54,7 @@ class Ensemble(Candidate):
         return key_of(rows, members, self.section.model_dump())
 
     def _members(self, final: bool) -> dict[str, Model]:
-        members, compute = {}, self.setting.compute
+        members, compute = {}, self.context.compute
         rows = self.split.final if final else self.split.train
         for candidate in self.own:
             members[candidate.name] = candidate.final if final else candidate.tested
@@ -75,15 +64,23 @@ class Ensemble(Candidate):
         return members | {member.name: member.model for member in self.outside}
 
     @cached_property
-    def _trial(self) -> tuple[Model, Evaluation]:
+    def _fitted(self) -> tuple[Model, Evaluation]:
         pool, split = Pool(self._members(final=False), self.section.combining), self.split
         self._watcher("combining", 0, 1)
-        return combining.combine(pool, self.selection, split.test, self.setting.compute, key=split.folding.key)
+        return combining.combine(pool, self.selection, split.test, self.context.compute, key=split.folding.key)
 
-    def _refitted(self, rows: Source) -> Model:
+    def _refitted(self) -> Model:
         return refitted(self.tested, self._members(final=True))
 
     def _lineage(self) -> dict[str, Any]:
-        files = files_of_all([stages.files_of(self.split.final), *(member.files for member in self.outside)])
+        earlier = [file for candidate in self.own if candidate.start for file in candidate.start.files]
+        files = files_of_all([earlier + files_of(self.split.final), *(member.files for member in self.outside)])
         names = [*(candidate.name for candidate in self.own), *(member.name for member in self.outside)]
-        return {"members": names, "files": files, "selection_files": stages.files_of(self.selection)}
+        return {"members": names, "files": files, "selection_files": files_of(self.selection)}
+
+
+def _stored_member(reference: str, context: Context) -> Trained:
+    member, wanted = Trained.stored(context.store, context.store.resolve(reference, serving=True)), context.data.target
+    if (target := member.model.target.name) != wanted:
+        raise InputError(f"{member.name} predicts {target!r}, and this job {wanted!r}. Take it out of members.")
+    return member

@@ -9,18 +9,12 @@ from silvics.cluster.evaluation import compare
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.metrics import higher_is_better, metric_name
 from silvics.ensembles.model import Model
+from silvics.flows.lineage import Trained
 from silvics.flows.sections import Gate
 from silvics.flows.split import Split, unseen_by
 from silvics.reports.text import cell, listed
 
 _GAP_TOLERANCE = {True: 0.05, False: 0.1}  # by whether the metric is a score, and not a loss
-
-
-@dataclass(frozen=True)
-class Holder:
-    name: str
-    model: Model
-    lineage: dict[str, Any]
 
 
 @dataclass
@@ -37,7 +31,7 @@ class Verdict:
 
 
 def judge(
-    gate: Gate, tested: Model, inputs: Collection[str], holder: Holder | None, split: Split, compute: Compute
+    gate: Gate, tested: Model, inputs: Collection[str], holder: Trained | None, split: Split, compute: Compute
 ) -> Verdict:
     """`tested` has not trained on the split's test rows. `inputs` are its columns that the job does not name."""
     metric = metric_name(tested.target, gate.metric)
@@ -64,7 +58,7 @@ def _below_floors(gate: Gate, model: Model) -> Iterator[str]:
             yield f"Its test {name} of {cell(value)} misses the floor of {floor:g}."
 
 
-def gap(metrics: Mapping[str, Mapping[str, float]], metric: str) -> float | None:
+def _gap(metrics: Mapping[str, Mapping[str, float]], metric: str) -> float | None:
     """How much worse a model is on test rows than on training rows: in points, or as a share of the test loss."""
     train, test = (metrics.get(split, {}).get(metric) for split in ("train", "test"))
     if train is None or test is None:
@@ -72,8 +66,8 @@ def gap(metrics: Mapping[str, Mapping[str, float]], metric: str) -> float | None
     return train - test if higher_is_better(metric) else (test - train) / test if test else 0.0
 
 
-def _judge_gap(verdict: Verdict, gate: Gate, metric: str, tested: Model, holder: Holder) -> None:
-    ours, theirs = gap(tested.card.metrics, metric), gap(holder.model.card.metrics, metric)
+def _judge_gap(verdict: Verdict, gate: Gate, metric: str, tested: Model, holder: Trained) -> None:
+    ours, theirs = _gap(tested.card.metrics, metric), _gap(holder.model.card.metrics, metric)
     tolerance = _GAP_TOLERANCE[higher_is_better(metric)] if gate.gap_tolerance is None else gate.gap_tolerance
     verdict.figures |= {"gap": ours, "holder_gap": theirs}
     if ours is not None and theirs is not None and ours - max(theirs, 0) > tolerance:
@@ -84,9 +78,9 @@ def _judge_gap(verdict: Verdict, gate: Gate, metric: str, tested: Model, holder:
 
 
 def _judge_pair(
-    verdict: Verdict, gate: Gate, metric: str, tested: Model, holder: Holder, split: Split, compute: Compute
+    verdict: Verdict, gate: Gate, metric: str, tested: Model, holder: Trained, split: Split, compute: Compute
 ) -> None:
-    rows = unseen_by(holder.lineage, split, compute)
+    rows = unseen_by(holder, split, compute)
     if rows is None:
         verdict.faults.append(
             f"Nothing shows that {holder.name} did not train on the test rows, so the two cannot be compared."
@@ -108,9 +102,10 @@ def _judge_pair(
     verdict.figures |= {"value": ours, "holder_value": theirs, "gain": gain.value, "interval": [gain.low, gain.high]}
     margin = gate.margin * (1 if higher_is_better(metric) else theirs)
     passes = gain.low > 0 if gate.accept == "better" else gain.high >= 0 and gain.value >= -margin
-    standing = "better than" if gain.low > 0 else "no worse than" if passes else "worse than"
-    if not passes and gain.high >= 0 and gate.accept == "better":
-        standing = "not clearly better than"
+    if passes:
+        standing = "better than" if gain.low > 0 else "no worse than"
+    else:
+        standing = "not clearly better than" if gate.accept == "better" and gain.high >= 0 else "worse than"
     finding = (
         f"It is {standing} {holder.name} on {count:,} rows that neither trained on: {metric} {cell(ours)} against"
         f" {cell(theirs)}, a gain of {gain.low:.2g} to {gain.high:.2g}."

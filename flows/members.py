@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,43 +15,16 @@ from silvics.cluster.pieces import Span, by_origin
 from silvics.cluster.rows import holdouts
 from silvics.cluster.rows.overlap import holds_training_rows
 from silvics.cluster.rows.selection import joined
-from silvics.cluster.sources.subset import Subset, base_of, subset
+from silvics.cluster.sources.subset import Subset, subset
 from silvics.ensembles.data import Source
-from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.model import Model
-from silvics.flows import stages
+from silvics.flows.lineage import Files, Trained, files_of, paths
 from silvics.flows.seen import Seen
-from silvics.flows.split import time_at
 
 
-@dataclass(frozen=True)
-class Member:
-    """`lineage` is empty for a model that came from no store."""
-
-    name: str
-    model: Model
-    lineage: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def seen(self) -> Seen:
-        return Seen.of(self.lineage)
-
-    @property
-    def files(self) -> list[dict[str, Any]]:
-        return stages.files_learnt(self.lineage)
-
-    def rule_for(self, rows: Source) -> Seen | None:
-        """Its key or time hold-out, if these rows can be sorted by it."""
-        seen, schema = self.seen, rows.schema
-        if seen.by not in ("key", "time") or seen.column not in schema.names:
-            return None
-        wanted = Kind.TIMESTAMP if seen.dates else Kind.NUMBER
-        return seen if seen.by == "key" or usable_kind(schema.field(seen.column).type) is wanted else None
-
-
-def unseen(members: Sequence[Member], rows: Source, compute: Compute) -> Source:
+def unseen(members: Sequence[Trained], rows: Source, compute: Compute) -> Source:
     """The rows that no member trained on, as far as its lineage and its summary tell."""
     if not members:
         return rows
@@ -68,20 +41,19 @@ def unseen(members: Sequence[Member], rows: Source, compute: Compute) -> Source:
     return subset(rows, kept)
 
 
-def _unseen_by(member: Member, rows: Source, compute: Compute) -> pa.BooleanArray:
-    if rule := member.rule_for(rows):
-        if rule.by == "key":
-            return holdouts.by_key(rows, rule.column, rule.share, rule.seed, compute)
-        return holdouts.by_time(rows, rule.column, rule.through, math.inf, compute)
+def _unseen_by(member: Trained, rows: Source, compute: Compute) -> pa.BooleanArray:
+    """By its rule if that applies. Otherwise by its files, unless its summary shows that the rest are a copy."""
     seen, model, suspects = member.seen, member.model, []
+    if seen.applies_to(rows):
+        return seen.held_out(rows, compute)
+    base = rows.base if isinstance(rows, Subset) else rows
     if seen.by == "random":  # drawing again gives its test rows, if that leaves exactly the rows that it trained on
-        base = base_of(rows)
         held = holdouts.at_random(base, model.target.name, task_of(model), seen.share, seen.seed, compute)
         suspects.append(subset(base, pc.invert(held)))
         if suspects[0].fingerprint == model.card.data_fingerprint:
             return held.filter(rows.mask) if isinstance(rows, Subset) else held
     mask = _in_other_files(rows, member.files)
-    suspects = [base_of(rows), *suspects] if mask.true_count == rows.rows else [subset(rows, mask)]
+    suspects = [base, *suspects] if mask.true_count == rows.rows else [subset(rows, mask)]
     copied = any(holds_training_rows(model, suspect, compute) for suspect in suspects)
     return pa.repeat(False, rows.rows) if copied else mask
 
@@ -90,15 +62,15 @@ def task_of(model: Model) -> str:
     return "regression" if model.target.classes is None else "classification"
 
 
-def _files(rows: Source) -> list[Span]:
+def _spans_by_file(rows: Source) -> list[Span]:
     return list(by_origin(Span(0, 0, rows.rows), rows))
 
 
-def _in_other_files(rows: Source, files: Sequence[dict[str, Any]]) -> pa.BooleanArray:
+def _in_other_files(rows: Source, files: Files) -> pa.BooleanArray:
     """A file is known by its path, even if it has been rewritten, or if it has been moved, by its size and mark."""
     marks = {(file["size"], file["mark"]) for file in files}
-    known = {file["path"] for file in [*files, *(f for f in stages.files_of(rows) if (f["size"], f["mark"]) in marks)]}
-    return joined([pa.repeat(rows.origin(span.start) not in known, span.rows) for span in _files(rows)])
+    known = paths(files) | paths(file for file in files_of(rows) if (file["size"], file["mark"]) in marks)
+    return joined([pa.repeat(rows.origin(span.start) not in known, span.rows) for span in _spans_by_file(rows)])
 
 
 class Halves(NamedTuple):
@@ -114,14 +86,14 @@ def halve(rows: Source, rule: Seen, target: str, task: str | None, compute: Comp
     seen, selection = Seen(), None
     if rule.by == "key":
         seen = replace(rule, share=rule.share / 2)
-        test = holdouts.by_key(rows, rule.column, seen.share, rule.seed, compute)
+        test = seen.held_out(rows, compute)
     elif rule.by == "time":
-        middle = time_at(rows, target, rule.column, 0.5, compute)
+        middle = holdouts.time_at(rows, rule.column, target, 0.5, compute)
         seen = replace(rule, through=max(rule.through, middle - gap / 2))
         selection = holdouts.by_time(rows, rule.column, -math.inf, middle - gap / 2, compute)
         test = holdouts.by_time(rows, rule.column, middle + gap / 2, math.inf, compute)
     elif rule.by == "data":  # by place within the file, so that a row keeps its side as files are added
-        places = (uniforms(stream(0, "halves"), np.arange(span.rows)) for span in _files(rows))
+        places = (uniforms(stream(0, "halves"), np.arange(span.rows)) for span in _spans_by_file(rows))
         seen, test = rule, joined([pa.array(draws < 0.5) for draws in places])
     else:
         test = holdouts.at_random(rows, target, task, 0.5, rule.seed + 1, compute)
@@ -133,17 +105,3 @@ def halve(rows: Source, rule: Seen, target: str, task: str | None, compute: Comp
             " other. Hold out more."
         )
     return halves
-
-
-def seen_by_all(holdouts: Sequence[Seen]) -> Seen:
-    """One hold-out that covers all of these, which promises nothing if they follow different rules."""
-    first = holdouts[0]
-    if any((seen.by, seen.column, seen.seed) != (first.by, first.column, first.seed) for seen in holdouts):
-        return Seen()
-    share, through = min(seen.share for seen in holdouts), max(seen.through for seen in holdouts)
-    return replace(first, share=share, through=through, latest=max(seen.latest for seen in holdouts))
-
-
-def files_of_all(groups: Sequence[list[dict[str, Any]]]) -> list[dict[str, Any]]:
-    """Each file once, or none if some member's are unknown: a partial list would vouch for all others."""
-    return list({file["path"]: file for files in groups for file in files}.values()) if all(groups) else []

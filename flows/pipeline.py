@@ -10,14 +10,15 @@ from silvics.cluster.scoring import Scored, check_output, score
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.metrics import metric_name
-from silvics.flows.candidates import Candidate, Setting
+from silvics.flows.candidates import Candidate, Context
 from silvics.flows.checks import check_scored, check_training
 from silvics.flows.dates import Run, dated, follows_date
 from silvics.flows.ensembles import candidates_of
 from silvics.flows.job import Job, keys_for_flags
+from silvics.flows.lineage import Trained
 from silvics.flows.outcome import Outcome, Result
-from silvics.flows.promotion import decide, holder_of
-from silvics.flows.sections import Data, Gate, Scoring
+from silvics.flows.promotion import decide
+from silvics.flows.sections import Gate, Scoring
 from silvics.flows.split import Split, open_files, read_rows, split_rows
 from silvics.reports.description import summary_text
 from silvics.store import Store, Version
@@ -64,9 +65,9 @@ def _run(job: Job, run: Run, observer: Observer) -> Outcome:
     if workers:
         observer.progress("starting the cluster", 0, 1)
     with open_compute(cluster.scheduler, workers, cluster.threads, cluster.memory_limit) as compute:
-        setting = Setting(job, run, store, compute, observer.progress, hear)
-        results = _train(job.data, setting, observer) if job.data else []
-        scored = observer.stage("score", partial(_score, job.scoring, setting, results)) if job.scoring else None
+        context = Context(job, run, store, compute, observer.progress, hear)
+        results = _train(context, observer) if job.data else []
+        scored = observer.stage("score", partial(_score, job.scoring, context, results)) if job.scoring else None
     warnings = [warning for summary in summaries for warning in summary.warnings]
     warnings += [scored] if isinstance(scored, str) else scored.warnings if scored else []
     return Outcome(
@@ -82,11 +83,11 @@ def _run(job: Job, run: Run, observer: Observer) -> Outcome:
     )
 
 
-def _train(data: Data, setting: Setting, observer: Observer) -> list[Result]:
+def _train(context: Context, observer: Observer) -> list[Result]:
     """Every model is trained before any is published, so that bad input leaves the store as it was."""
-    job = setting.job
-    split = observer.stage("read", partial(_read, data, setting))
-    candidates = candidates_of(split, setting)
+    job = context.job
+    split = observer.stage("read", partial(_read, context))
+    candidates = candidates_of(split, context)
     for candidate in candidates:
         if not candidate.stored:
             observer.stage(f"train {candidate.name}", partial(_fit, candidate, job.gate))
@@ -100,25 +101,27 @@ def _train(data: Data, setting: Setting, observer: Observer) -> list[Result]:
     return results
 
 
-def _read(data: Data, setting: Setting) -> Split:
-    job, run = setting.job, setting.run
-    setting.watcher("reading", 0, 1)
-    split = split_rows(data, job.holdout, run, setting.compute)
+def _read(context: Context) -> Split:
+    job, data, run = context.job, context.data, context.run
+    context.watcher("reading", 0, 1)
+    split = split_rows(data, job.holdout, run, context.compute)
     if job.scoring:
-        check_output(dated(job.scoring.output, run.date), split.train)
+        for rows in (split.train, split.test):
+            check_output(dated(job.scoring.output, run.date), rows)
     for name in job.models if job.checks.enabled else ():
-        if version := _in_service(name, setting):
-            check_training(job.checks, data, split, holder_of(setting.store, version), run.backfill, setting.compute)
+        if version := _in_service(name, context):
+            holder = Trained.stored(context.store, version)
+            check_training(job.checks, data, split, holder, run.backfill, context.compute)
     return split
 
 
-def _in_service(name: str, setting: Setting) -> Version | None:
+def _in_service(name: str, context: Context) -> Version | None:
     """The version whose data tonight's should resemble: the alias's, or else the last from the same feed."""
-    catalog, alias = setting.store.catalog(name), (setting.job.gate or Gate()).alias
+    catalog, alias = context.store.catalog(name), (context.job.gate or Gate()).alias
     if alias in catalog.aliases:
         return catalog.version(catalog.aliases[alias].version)
-    same = [v for v in catalog.versions if v.tags.get("feed") == setting.feed_key and not v.tags["backfill"]]
-    return same[-1] if same and not setting.job.gate else None
+    same = [v for v in catalog.versions if v.tags.get("feed") == context.feed_key and not v.tags["backfill"]]
+    return same[-1] if same and not context.job.gate else None
 
 
 def _fit(candidate: Candidate, gate: Gate | None) -> None:
@@ -144,9 +147,9 @@ def _check_scoring(job: Job, scoring: Scoring, run: Run, store: Store) -> None:
         check_output(dated(scoring.output, run.date), source)
 
 
-def _score(scoring: Scoring, setting: Setting, results: list[Result]) -> Scored | str:
+def _score(scoring: Scoring, context: Context, results: list[Result]) -> Scored | str:
     """The completion record, or why there are no scores."""
-    job, run, store, name = setting.job, setting.run, setting.store, setting.job.scorer.name
+    job, run, store, name = context.job, context.run, context.store, context.job.scorer.name
     if run.backfill and not follows_date(scoring.output):
         return "Nothing was scored: a backfill would replace the current scores. Put {date} in the output's path."
     if not _own_scorer(job):
@@ -160,13 +163,13 @@ def _score(scoring: Scoring, setting: Setting, results: list[Result]) -> Scored 
     model = store.load(version)
     return score(
         model,
-        read_rows(scoring, run, setting.compute, like=model, verbatim=scoring.keep),
+        read_rows(scoring, run, context.compute, like=model, verbatim=scoring.keep),
         dated(scoring.output, run.date),
-        setting.compute,
+        context.compute,
         keep=scoring.keep,
         explain=scoring.explain,
         overwrite="stale" if scoring.overwrite else False,
         version=str(version),
-        watcher=setting.watcher,
+        watcher=context.watcher,
         approve=partial(check_scored, job.checks) if job.checks.enabled else None,
     )

@@ -4,21 +4,18 @@ from dataclasses import fields
 
 from silvics.ensembles.encoding.expressions import columns_of
 from silvics.flows.candidates import Candidate, key_of
-from silvics.flows.gate import Holder, judge
+from silvics.flows.gate import judge
+from silvics.flows.lineage import Trained
 from silvics.flows.outcome import Decision
 from silvics.flows.sections import Data, Gate
-from silvics.store import AliasHeldError, AliasMovedError, Store, Version
+from silvics.store import AliasHeldError, AliasMovedError, Version
 from silvics.store.documents import plain
-
-
-def holder_of(store: Store, version: Version) -> Holder:
-    return Holder(str(version), store.load(version), store.lineage(version))
 
 
 def decide(candidate: Candidate, version: Version) -> Decision:
     """What this run makes of a version. A retry gets the answer that was recorded the first time."""
-    setting = candidate.setting
-    gate, run, store = setting.job.gate, setting.run, setting.store
+    context = candidate.context
+    gate, run, store = context.job.gate, context.run, context.store
     catalog, operation = store.catalog(version.name), f"outcome-{run.id}-{version.version}"
     if entry := catalog.operations.get(operation):
         kept = {field.name: entry.details[field.name] for field in fields(Decision) if field.name in entry.details}
@@ -40,9 +37,12 @@ def _unchanged(version: Version, since: str = "") -> Decision:
 
 
 def _gated(gate: Gate, candidate: Candidate, version: Version) -> tuple[Decision, str | None]:
-    """The decision, and what it stands for as long as: a promotion the gate's settings, a refusal also the holder."""
-    setting, rules = candidate.setting, key_of(gate.model_dump())
-    store, run, catalog = setting.store, setting.run, setting.store.catalog(version.name)
+    """The decision, and what it is settled for: no later run judges the version again while that stays the same.
+
+    A promotion is settled for the gate's settings, and a refusal for those and the holder.
+    """
+    context, rules = candidate.context, key_of(gate.model_dump())
+    store, run, catalog = context.store, context.run, context.store.catalog(version.name)
     alias, operation = catalog.aliases.get(gate.alias), f"gate-{run.id}-{version.version}"
     if moved := catalog.operations.get(operation):
         return Decision("promoted", moved.why, gate.alias, moved.details["previous"]), rules
@@ -54,10 +54,9 @@ def _gated(gate: Gate, candidate: Candidate, version: Version) -> tuple[Decision
         if entry.version == version.version and entry.details.get("settled") in (rules, against):
             return _unchanged(version, f", which the gate has already judged: {entry.details['outcome']}"), None
 
-    holder = holder_of(store, catalog.version(number)) if number else None
-    assert setting.job.data is not None
-    inputs = {*candidate.tested.inputs, *candidate.final.inputs} - _named(gate, setting.job.data)
-    verdict = judge(gate, candidate.tested, inputs, holder, candidate.split, setting.compute)
+    holder = Trained.stored(store, catalog.version(number)) if number else None
+    inputs = {*candidate.tested.inputs, *candidate.final.inputs} - _named(gate, context.data)
+    verdict = judge(gate, candidate.tested, inputs, holder, candidate.split, context.compute)
     if verdict.faults:
         return Decision("rejected", verdict.reason, gate.alias, number, verdict.figures), against
     try:

@@ -1,9 +1,17 @@
 """Which rows a version may have trained on, as its lineage records it under `holdout`."""
 
-from dataclasses import asdict, dataclass, fields
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import pyarrow as pa
+
+from silvics.cluster.compute import Compute
+from silvics.cluster.rows import holdouts
+from silvics.ensembles.data import Source
+from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.errors import InputError
 from silvics.flows.dates import moment
 
@@ -26,6 +34,19 @@ class Seen:
     latest: float = 0.0
     dates: bool = False
 
+    def applies_to(self, rows: Source) -> bool:
+        """Whether it is a key or time rule, and these rows have the column to be sorted by it."""
+        if self.by not in ("key", "time") or self.column not in rows.schema.names:
+            return False
+        wanted = Kind.TIMESTAMP if self.dates else Kind.NUMBER
+        return self.by == "key" or usable_kind(rows.schema.field(self.column).type) is wanted
+
+    def held_out(self, rows: Source, compute: Compute, gap: float = 0.0) -> pa.BooleanArray:
+        """The rows that a rule which applies to them kept from training. By time, they start a `gap` later."""
+        if self.by == "key":
+            return holdouts.by_key(rows, self.column, self.share, self.seed, compute)
+        return holdouts.by_time(rows, self.column, self.through + gap, math.inf, compute)
+
     def shown(self, time: float) -> str:
         if not self.dates or not -1e10 < time < 1e11:
             return f"{time:.15g}"
@@ -39,6 +60,15 @@ class Seen:
     def of(lineage: dict[str, Any]) -> "Seen":
         record = lineage.get("holdout") or {}
         return Seen(**{field.name: record[field.name] for field in fields(Seen) if field.name in record})
+
+
+def seen_by_all(rules: Sequence[Seen]) -> Seen:
+    """One hold-out that covers all of these, which promises nothing if they differ in kind, column or seed."""
+    first = rules[0]
+    if any((seen.by, seen.column, seen.seed) != (first.by, first.column, first.seed) for seen in rules):
+        return Seen()
+    share, through = min(seen.share for seen in rules), max(seen.through for seen in rules)
+    return replace(first, share=share, through=through, latest=max(seen.latest for seen in rules))
 
 
 def declared(

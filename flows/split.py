@@ -6,26 +6,22 @@ from datetime import datetime, time, timedelta
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
-from silvics.cluster.combining import drawn
 from silvics.cluster.compute import Compute
+from silvics.cluster.evaluation import Evaluation
 from silvics.cluster.rows import holdouts
 from silvics.cluster.rows.selection import filtered, may_pass, require
 from silvics.cluster.sources import open_source
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.kinds import Kind, usable_kind
-from silvics.ensembles.encoding.values import numbers
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Folding
 from silvics.flows.dates import Run, dated, span
+from silvics.flows.lineage import Trained, files_of, paths, same_rows, shared_paths
 from silvics.flows.sections import Data, Holdout, Input
 from silvics.flows.seen import Seen
-from silvics.flows.stages import files_of
-
-_TIMES_SAMPLED = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +40,14 @@ class Split:
     @property
     def final(self) -> Source:
         return self.train if self.refit is None else self.refit
+
+    def provenance(self, test: Evaluation) -> dict[str, dict[str, Any]]:
+        """The `lineage` and `tags` to publish with, from which a later gate knows which rows the model has seen."""
+        seen = self.seen.as_json()
+        lineage = {"files": files_of(self.final), "holdout": seen}
+        lineage |= {"test_files": files_of(self.test)} if self.seen.by == "data" else {}
+        tags = {"holdout": seen, "test": {"test_rows": test.rows, "intervals": test.intervals}}
+        return {"lineage": lineage, "tags": tags}
 
 
 def read_rows(section: Input, run: Run, compute: Compute, **uses: Any) -> Source:
@@ -84,7 +88,7 @@ def split_rows(data: Data, rule: Holdout, run: Run, compute: Compute) -> Split:
 
 def by_share(rows: Source, target: str, task: str | None, rule: Seen, compute: Compute) -> Split:
     if rule.by == "key":
-        held = holdouts.by_key(rows, rule.column, rule.share, rule.seed, compute)
+        held = rule.held_out(rows, compute)
     else:
         held = holdouts.at_random(rows, target, task, rule.share, rule.seed, compute)
     return Split(subset(rows, pc.invert(held)), subset(rows, held), rule, Folding(key=rule.column or None))
@@ -93,47 +97,33 @@ def by_share(rows: Source, target: str, task: str | None, rule: Seen, compute: C
 def by_latest(rows: Source, target: str, column: str, share: float, compute: Compute) -> Split:
     """About this share of the rows test, and all are later than those that train."""
     dates, latest = _holds_dates(rows, column), holdouts.latest(rows, column, target, compute)
-    through = time_at(rows, target, column, 1 - share, compute)
-    spans = ((-math.inf, through), (through, latest))
-    train, test = (subset(rows, holdouts.by_time(rows, column, *ends, compute)) for ends in spans)
+    through = holdouts.time_at(rows, column, target, 1 - share, compute)
+    train = holdouts.between(rows, column, -math.inf, through, compute)
+    test = holdouts.between(rows, column, through, latest, compute)
     return Split(train, test, Seen("time", column, 0, 0, through, latest, dates), Folding(time=column))
 
 
-def time_at(rows: Source, target: str, column: str, share: float, compute: Compute) -> float:
-    """The time by which this share of the labelled rows have come, but never the last."""
-    sample = drawn(rows, target, _TIMES_SAMPLED, compute)
-    times = np.concatenate([[], *(numbers(batch.column(column)) for batch in sample.batches([column]))])
-    if not len(times := np.sort(times[np.isfinite(times)])):
-        return 0.0
-    return float(times[max(min(int((len(times) - 1) * share), times.searchsorted(times[-1]) - 1), 0)])
-
-
 def separate(rows: Source, test: Source) -> Split:
-    if shared := _paths(files_of(rows)) & _paths(files_of(test)):
+    if shared := shared_paths(rows, test):
         raise InputError(f"{min(shared)} is in both the data and the hold-out. Keep test rows in files of their own.")
+    if same_rows(rows, test):
+        raise InputError("The test rows are the training rows. Give others, or none, and a share is set apart.")
     return Split(rows, test, Seen("data"), Folding())
 
 
-def _paths(files: list[dict[str, Any]]) -> set[str]:
-    return {file["path"] for file in files}
-
-
 def _by_time(rows: Source, target: str, rule: Holdout, run: Run, compute: Compute) -> Split:
-    def between(source: Source, after: float, through: float) -> Source:
-        return subset(source, holdouts.by_time(source, rule.column, after, through, compute))
-
     dates = _holds_dates(rows, rule.column)
     last, gap = (_in_units(length, rule.column, dates) for length in (rule.last, rule.gap))
     if dates and run.backfill:
-        rows = between(rows, -math.inf, _end_of(run.date))
+        rows = holdouts.between(rows, rule.column, -math.inf, _end_of(run.date), compute)
     latest = holdouts.latest(rows, rule.column, target, compute)
     if latest == -math.inf:
         raise InputError(f"No row has both {rule.column!r} and {target!r}. Check the feed and the run's date.")
-    through = latest - last - gap
+    between, through = partial(holdouts.between, rows, rule.column, compute=compute), latest - last - gap
     seen, folding = Seen("time", rule.column, 0, 0, through, latest, dates), Folding(time=rule.column, gap=gap)
-    split = Split(between(rows, -math.inf, through), between(rows, latest - last, latest), seen, folding)
+    split = Split(between(-math.inf, through), between(latest - last, latest), seen, folding)
     if rule.refit:
-        return replace(split, refit=between(rows, -math.inf, latest), seen=replace(seen, through=latest))
+        return replace(split, refit=between(-math.inf, latest), seen=replace(seen, through=latest))
     return split
 
 
@@ -163,18 +153,14 @@ def _in_units(length: str | float, column: str, dates: bool) -> float:
     return span(length).total_seconds() if isinstance(length, str) else length
 
 
-def unseen_by(lineage: dict[str, Any], split: Split, compute: Compute) -> Source | None:
+def unseen_by(trained: Trained, split: Split, compute: Compute) -> Source | None:
     """The test rows that a stored version did not train on either, or None if its lineage cannot tell."""
-    seen, test = Seen.of(lineage), split.test
+    seen, test = trained.seen, split.test
     if split.seen.by == "data":
-        trained_on = _paths(lineage.get("files") or [])
-        if (trained_on or seen.by == "data") and not trained_on & _paths(files_of(test)):
+        trained_on = paths(trained.files_trained_on)
+        if (trained_on or seen.by == "data") and not trained_on & paths(files_of(test)):
             return test
-    if seen.column not in test.schema.names:
-        return None
-    if seen.by == "key":
-        return subset(test, holdouts.by_key(test, seen.column, seen.share, seen.seed, compute))
-    if seen.by != "time" or (usable_kind(test.schema.field(seen.column).type) is Kind.TIMESTAMP) != seen.dates:
+    if not seen.applies_to(test):
         return None
     gap = split.folding.gap if split.folding.time == seen.column else 0.0
-    return subset(test, holdouts.by_time(test, seen.column, seen.through + gap, math.inf, compute))
+    return subset(test, seen.held_out(test, compute, gap))

@@ -1,4 +1,4 @@
-"""Training and publishing, as both a job and the command line do them."""
+"""Training and measuring, as both a job and the command line do them."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -7,9 +7,7 @@ from typing import Any
 
 from silvics.cluster import training
 from silvics.cluster.compute import Compute
-from silvics.cluster.evaluation import evaluate
-from silvics.cluster.sources.base import Rows
-from silvics.cluster.sources.subset import base_of
+from silvics.cluster.evaluation import Evaluation, evaluate
 from silvics.cluster.study import STUDY_FILE, study
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
@@ -18,7 +16,7 @@ from silvics.ensembles.model import Model
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.records import dumps
 from silvics.ensembles.site import Watcher
-from silvics.store import Store, Version
+from silvics.flows.split import Split
 
 
 def train(
@@ -36,9 +34,22 @@ def train(
     if watcher:
         watcher("evaluating", 0, 1)
     splits = {"train": source} if valid is None else {"train": source, "valid": valid}
-    return measured(
-        model, {name: evaluate(model, rows, compute, detail=False).metrics for name, rows in splits.items()}
-    )
+    metrics = {name: evaluate(model, rows, compute, detail=False).metrics for name, rows in splits.items()}
+    return measured(model, metrics)
+
+
+def train_and_test(
+    recipe: Recipe,
+    split: Split,
+    *,
+    compute: Compute,
+    watcher: Watcher | None = None,
+    on_summary: Callable[[DataSummary], None] | None = None,
+) -> tuple[Model, Evaluation]:
+    """A model whose card has its metrics on both sides of the split, and its evaluation on the test rows."""
+    model = train(recipe, split.train, compute=compute, watcher=watcher, on_summary=on_summary)
+    test = evaluate(model, split.test, compute, key=split.folding.key)
+    return measured(model, {"test": test.metrics}), test
 
 
 def measured(model: Model, metrics: Mapping[str, dict[str, float]], *notes: str) -> Model:
@@ -55,30 +66,3 @@ def studied(model: Model, source: Source, split: str, compute: Compute, **option
         fault = error if isinstance(error, SilvicsError) else f"{type(error).__name__}."
         logging.getLogger("silvics").warning("Its report will need --data, since it could not be studied: %s", fault)
         return {}
-
-
-def files_of(source: Source) -> list[dict[str, Any]]:
-    """The path, size and modification mark of each file that the rows come from."""
-    files = base.files if isinstance(base := base_of(source), Rows) else ()
-    return [{"path": file.name, "size": file.size, "mark": file.mark} for file in files]
-
-
-def files_learnt(lineage: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Those that a version trained on, that the one it went on from did, and that selected its members."""
-    return [file for key in ("files", "earlier_files", "selection_files") for file in lineage.get(key) or ()]
-
-
-def publish(
-    store: Store,
-    name: str,
-    model: Model,
-    source: Source,
-    *,
-    lineage: Mapping[str, Any] | None = None,
-    attachments: Mapping[str, bytes] | None = None,
-    tags: Mapping[str, Any] | None = None,
-    operation: str | None = None,
-) -> Version:
-    """Publish with the files that the model came from. The store adds its settings and the libraries' versions."""
-    lineage = {"files": files_of(source), **(lineage or {})}
-    return store.publish(name, model, lineage=lineage, attachments=attachments, tags=tags, operation=operation)

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from silvics.cluster.compute import Compute
-from silvics.cluster.evaluation import Evaluation, evaluate
+from silvics.cluster.evaluation import Evaluation
 from silvics.cluster.rows.selection import require
 from silvics.cluster.tuning import searched
 from silvics.ensembles.card import DataSummary
@@ -47,9 +47,8 @@ def tune(
     """The search sees only the split's training rows. The pick then trains on all of those."""
     with searched(recipe, search, split.train, compute=compute, watcher=watcher, on_summary=on_summary) as findings:
         picked = replace(recipe, params=findings.params(findings.picked))
-        model = stages.train(picked, split.train, compute=compute, watcher=watcher)
-        test = evaluate(model, split.test, compute, key=split.folding.key)
-    return Tuned(stages.measured(model, {"test": test.metrics}, headline(findings), verdict(findings)), findings, test)
+        model, test = stages.train_and_test(picked, split, compute=compute, watcher=watcher)
+    return Tuned(stages.measured(model, {}, headline(findings), verdict(findings)), findings, test)
 
 
 def attachments(findings: Findings) -> dict[str, bytes]:
@@ -64,17 +63,6 @@ def stored_findings(store: Store, version: Version) -> Findings:
     return Findings.from_json(json.loads(store.read(version, FINDINGS_FILE)))
 
 
-def provenance(split: Split, test: Evaluation) -> dict[str, Any]:
-    """The lineage and tags of a model that was tuned outside a job, so that a gate knows which rows it has seen."""
-    seen = split.seen.as_json()
-    lineage = {"files": stages.files_of(split.train), "holdout": seen}
-    lineage |= {"test_files": stages.files_of(split.test)} if split.seen.by == "data" else {}
-    return {
-        "lineage": lineage,
-        "tags": {"holdout": seen, "test": {"test_rows": test.rows, "intervals": test.intervals}},
-    }
-
-
 def set_apart(recipe: Recipe, rows: Source, test: Source | None, share: float, compute: Compute) -> Split:
     """Unless test rows are given, take a share of these by the recipe's rule: the latest, by key, or at random."""
     fit, folding = Fit(recipe, rows), recipe.folding
@@ -83,8 +71,6 @@ def set_apart(recipe: Recipe, rows: Source, test: Source | None, share: float, c
     if test is not None:
         require(test, [name for name in fit.plan.reads if name not in (recipe.weight, folding.time)], "The test")
         split = separate(rows, test)
-        if test.rows == rows.rows and test.fingerprint == rows.fingerprint:
-            raise InputError("The test rows are the training rows. Give others, or none, and a share is set apart.")
     elif folding.time is not None:
         split = by_latest(rows, recipe.target, folding.time, share, compute)
     else:

@@ -6,13 +6,17 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from tables import read_all
 
+from silvics.cluster.compute import Compute
 from silvics.flows.dates import Run
 from silvics.flows.job import read_job
 from silvics.flows.pipeline import run_job
+from silvics.flows.split import split_rows
 
 FIRST = date(2024, 3, 1)
 BY_TIME = '[holdout]\nby = "time"\ncolumn = "day"\nlast = "1d"\n'
+BY_DATA = '[holdout]\nby = "data"\npath = "test/feed"\n'
 BY_KEY = '[holdout]\nby = "key"\ncolumn = "customer"\n'
 SMALL = "n_estimators = 30, max_depth = 3, learning_rate = 0.3"
 
@@ -46,6 +50,11 @@ def write_job(folder, rest="", *, data="", params=SMALL, cluster="workers = 0"):
     return path
 
 
+def edit_job(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+    return path
+
+
 def run_on(number, *, backfill=False, identity=None):
     return Run(identity or uuid.uuid4().hex, datetime.combine(day_of(number), datetime.min.time(), UTC), backfill)
 
@@ -53,3 +62,12 @@ def run_on(number, *, backfill=False, identity=None):
 def night(path, number=0, observer=None, **options):
     """Run the job's stages on that day, without Prefect."""
     return run_job(read_job(path), run_on(number, **options), observer)
+
+
+def split_of(path, number=0):
+    job = read_job(path)
+    return split_rows(job.data, job.holdout, run_on(number), Compute(threads=1))
+
+
+def values_in(source, column):
+    return set(read_all(source, [column])[column])

@@ -84,6 +84,7 @@ def train(options: Namespace) -> Result:
     """Train a model, measure it and publish it as the next version of its name."""
     from silvics.cluster.evaluation import evaluate
     from silvics.flows import stages
+    from silvics.flows.lineage import Trained, files_of
     from silvics.recipes import open_training
     from silvics.store import Store
 
@@ -91,9 +92,8 @@ def train(options: Namespace) -> Result:
     name = name_to_publish(store, options.name, options.target)
     lineage = {}
     if options.start_from:
-        start = store.resolve(options.start_from)
-        recipe = replace(recipe, start_from=store.load(start))
-        lineage = {"start_from": str(start), "earlier_files": stages.files_learnt(store.lineage(start))}
+        start = Trained.stored(store, store.resolve(options.start_from))
+        recipe, lineage = replace(recipe, start_from=start.model), start.as_start
     with working(options) as (compute, watcher):
         source, valid = open_training(recipe, options.data, options.valid, reading(options), compute.client)
         model = stages.train(
@@ -104,7 +104,8 @@ def train(options: Namespace) -> Result:
         else:
             measured = evaluate(model, valid, compute, key=options.key if options.key in valid.schema.names else None)
             study = stages.studied(model, valid, "valid", compute, evaluation=measured, training=source)
-    version, card = stages.publish(store, name, model, source, lineage=lineage, attachments=study), model.card
+    lineage["files"] = files_of(source)
+    version, card = store.publish(name, model, lineage=lineage, attachments=study), model.card
     published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)}, {card.seconds:.1f} s)."
     text = paragraphs(metrics_text(card.metrics), "\n".join(map(safe, card.notes)), published)
     warnings = card.data.warnings if card.data else ()

@@ -81,7 +81,7 @@ def tune(options: Namespace) -> Result:
             on_summary=watcher.summarise,
         )
         files = stages.studied(model, split.test, "test", compute, evaluation=test, training=split.train)
-        provenance = tuning.provenance(split, test)
+        provenance = split.provenance(test)
         version = store.publish(name, model, attachments=files | tuning.attachments(findings), **provenance)
         ensemble = Result(None, "")
         if options.combine:

@@ -9,14 +9,16 @@ import pyarrow as pa
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.rows.portions import pieces_of, positioned
-from silvics.cluster.rows.selection import joined, mark
+from silvics.cluster.rows.selection import has_label, joined, labelled_sample, mark
+from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.kinds import Kind, usable_kind
-from silvics.ensembles.encoding.values import canonical, key_hashes, numbers
+from silvics.ensembles.encoding.values import key_hashes, numbers
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.site import Piece
 
 _MOST_STRATA = 10_000
+_TIMES_SAMPLED = 10_000
 
 
 def by_key(source: Source, column: str, share: float, seed: int, compute: Compute) -> pa.BooleanArray:
@@ -31,16 +33,17 @@ def _key_held(column: str, share: float, draws: int, batch: Batch) -> np.ndarray
 
 def by_time(source: Source, column: str, after: float, through: float, compute: Compute) -> pa.BooleanArray:
     """The rows later than `after` and no later than `through`, in the unit of the column's numbers."""
-    return mark(source, [column], partial(_between, column, after, through), compute)
+    return mark(source, [column], partial(_is_between, column, after, through), compute)
 
 
-def _between(column: str, after: float, through: float, batch: Batch) -> np.ndarray:
+def between(source: Source, column: str, after: float, through: float, compute: Compute) -> Source:
+    """The rows that `by_time` marks, as a source."""
+    return subset(source, by_time(source, column, after, through, compute))
+
+
+def _is_between(column: str, after: float, through: float, batch: Batch) -> np.ndarray:
     times = numbers(batch.column(column)).astype(np.float64, copy=False)
     return (times > after) & (times <= through)
-
-
-def labelled(batch: Batch, target: str) -> np.ndarray:
-    return canonical(batch.column(target)).is_valid().to_numpy(zero_copy_only=False)
 
 
 def latest(source: Source, column: str, target: str, compute: Compute) -> float:
@@ -48,12 +51,22 @@ def latest(source: Source, column: str, target: str, compute: Compute) -> float:
     return max(compute.map_pieces(_latest, pieces_of(source, compute), (column, target)), default=-math.inf)
 
 
-def _latest(columns: tuple[str, str], piece: Piece) -> float:
-    last = -math.inf
-    for _, batch in positioned(piece, columns):
-        times = numbers(batch.column(columns[0]))
-        last = max(last, float(times.max(initial=-np.inf, where=np.isfinite(times) & labelled(batch, columns[1]))))
+def _latest(shared: tuple[str, str], piece: Piece) -> float:
+    (column, target), last = shared, -math.inf
+    for _, batch in positioned(piece, [column, target]):
+        times = numbers(batch.column(column))
+        last = max(last, float(times.max(initial=-np.inf, where=np.isfinite(times) & has_label(target, batch))))
     return last
+
+
+def time_at(source: Source, column: str, target: str, share: float, compute: Compute) -> float:
+    """The time by which this share of the labelled rows have come, but never the last."""
+    sample = labelled_sample(source, target, _TIMES_SAMPLED, compute)
+    times = np.concatenate([[], *(numbers(batch.column(column)) for batch in sample.batches([column]))])
+    if not len(times := np.sort(times[np.isfinite(times)])):
+        return 0.0
+    wanted, last_earlier = int((len(times) - 1) * share), times.searchsorted(times[-1]) - 1
+    return float(times[max(min(wanted, last_earlier), 0)])
 
 
 def at_random(
@@ -68,7 +81,7 @@ def at_random(
     most = _MOST_STRATA if named else 2
     counts = compute.map_pieces(_label_counts, pieces, (target, most))
     totals: Counter[int] = Counter()
-    before = {}
+    before = {}  # by a piece's start, the rows of each class in the pieces before it
     for piece, counted in zip(pieces, counts):
         before[piece.start] = totals.copy()
         totals.update(counted)

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.rows.portions import pieces_of, positioned
-from silvics.cluster.sources.subset import subset
+from silvics.cluster.sources.subset import rows_at, subset
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.expressions import columns_of, evaluate
 from silvics.ensembles.encoding.kinds import check_readable
+from silvics.ensembles.encoding.values import canonical
 from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.site import Piece
 
 _SEES_NULLS = re.compile(r"\b(is_missing|coalesce)\s*\(")
@@ -40,6 +42,19 @@ def mark(source: Source, columns: Sequence[str], test: Callable[[Batch], np.ndar
 def _marked(shared: tuple[Sequence[str], Callable[[Batch], np.ndarray]], piece: Piece) -> pa.BooleanArray:
     columns, test = shared
     return joined([pa.array(test(batch)) for _, batch in positioned(piece, columns)])
+
+
+def has_label(target: str, batch: Batch) -> np.ndarray:
+    return canonical(batch.column(target)).is_valid().to_numpy(zero_copy_only=False)
+
+
+def labelled_sample(source: Source, target: str, most: int, compute: Compute) -> Source:
+    """The rows that have a label, or if they are too many, one from each of `most` equal runs of them."""
+    source = subset(source, mark(source, [target], partial(has_label, target), compute))
+    if source.rows <= most:
+        return source
+    bounds, draws = np.arange(most + 1) * source.rows // most, uniforms(stream(0, "selection"), np.arange(most))
+    return rows_at(source, bounds[:-1] + (draws * np.diff(bounds)).astype(np.int64))
 
 
 def filtered(source: Source, conditions: Sequence[str], compute: Compute) -> Source:

@@ -20,7 +20,6 @@ from fsspec.utils import glob_translate
 
 from silvics.cluster.sources.base import Rows
 from silvics.cluster.sources.files import locate, shown
-from silvics.cluster.sources.subset import base_of
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import ClusterError, InputError
 from silvics.ensembles.threads import spread
@@ -28,7 +27,8 @@ from silvics.ensembles.threads import spread
 RECORD, _UNFINISHED, _MARK = "_scores.json", "_unfinished", "begun"
 _KEY = re.compile("[0-9a-f]{16}")
 _PART = re.compile(rf"part-\d+-({_KEY.pattern})\.parquet")
-REQUESTS = 16
+_OTHER_FORMATS = (".csv", ".tsv", ".json", ".xlsx")
+_REQUESTS = 16
 """How many small requests to make at once, which matters on an object store."""
 
 
@@ -44,6 +44,11 @@ class Output:
     @staticmethod
     def at(url: str | os.PathLike[str], key: str) -> "Output":
         filesystem, path = locate(url)
+        if path.lower().endswith(_OTHER_FORMATS):
+            raise InputError(
+                f"Scores are a folder of Parquet files, which the name {shown(os.fspath(url))} would hide. "
+                "Name a folder, such as scores."
+            )
         return Output(filesystem, path.rstrip("/") or path, shown(os.fspath(url)), key)
 
     @property
@@ -52,11 +57,11 @@ class Output:
 
     def refuse_overlap(self, source: Source) -> None:
         """Scores must not replace the input, nor lie where the next reading of it would take them in."""
-        if not isinstance(base := base_of(source), Rows):
+        if not isinstance(source, Rows):
             return
         own = _full_name(self.filesystem, self.path)
-        taken_in = any(_covers(_full_name(*locate(each)), own + self.part_name(0, 1)) for each in base.locations)
-        files = (_full_name(file.filesystem, file.path) for file in base.files)
+        taken_in = any(_covers(_full_name(*locate(each)), own + self.part_name(0, 1)) for each in source.locations)
+        files = (_full_name(file.filesystem, file.path) for file in source.files)
         if taken_in or any(file.startswith(own) for file in files):
             raise InputError(f"The output {self.shown} overlaps the input. Name a folder outside the input.")
 
@@ -109,7 +114,7 @@ class Output:
 
     def receipts(self) -> list[bytes]:
         paths = [self._aside(name) for name in self.drafts() if name.endswith(".receipt")]
-        return spread(self.filesystem.cat_file, paths, REQUESTS)
+        return spread(self.filesystem.cat_file, paths, _REQUESTS)
 
     def drafts(self) -> dict[str, int]:
         """The size of each file that this job has set aside."""
@@ -124,8 +129,8 @@ class Output:
             self._mark(key)  # so that its files are still known as scores once the record is gone
             self.filesystem.rm_file(f"{self.path}/{RECORD}")
         stale = [f"{self.path}/{name}" for name in self._sizes(self.path) if _key(name)]
-        spread(self.filesystem.rm_file, stale, REQUESTS)
-        spread(lambda names: self._reveal(*names), zip(drafts, files), REQUESTS)
+        spread(self.filesystem.rm_file, stale, _REQUESTS)
+        spread(lambda names: self._reveal(*names), zip(drafts, files), _REQUESTS)
         self.filesystem.pipe_file(self._aside(RECORD), json.dumps(record, indent=1).encode())
         self._reveal(RECORD, RECORD)
         self.tidy()
@@ -137,7 +142,7 @@ class Output:
             if self.is_local:
                 self.filesystem.rm(folder, recursive=True)
             else:
-                spread(self.filesystem.rm_file, self.filesystem.find(folder), REQUESTS)
+                spread(self.filesystem.rm_file, self.filesystem.find(folder), _REQUESTS)
 
     def _reveal(self, draft: str, name: str) -> None:
         """A rename, or on an object store a copy: either shows a whole file or none."""

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,12 +14,13 @@ from silvics.ensembles.data import Batch, Source
 _BLOCK = 2**16
 
 
-@dataclass(frozen=True, eq=False)
 class Subset(Rows):
     """The rows of `base` where `mask` is true. The mask takes one bit a row, and has no nulls."""
 
-    base: Source
-    mask: pa.BooleanArray
+    def __init__(self, base: Source, mask: pa.BooleanArray) -> None:
+        self.base, self.mask = base, mask
+        if isinstance(base, Rows):
+            self.locations, self.files, self.stored_a_row = base.locations, base.files, base.stored_a_row
 
     @property
     def schema(self) -> pa.Schema:
@@ -92,5 +92,8 @@ def subset(source: Source, mask: pa.BooleanArray) -> Source:
     return Subset(source, mask)
 
 
-def base_of(source: Source) -> Source:
-    return source.base if isinstance(source, Subset) else source
+def rows_at(source: Source, positions: np.ndarray) -> Source:
+    """The rows at these positions, in the source's own order."""
+    mask = np.zeros(source.rows, bool)
+    mask[positions] = True
+    return subset(source, pa.array(mask))

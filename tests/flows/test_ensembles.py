@@ -1,15 +1,27 @@
 """Ensembles in jobs, and of the versions that jobs publish."""
 
 import pytest
-from nights import BY_KEY, BY_TIME, SMALL, day_of, night, run_on, write_days, write_job
+from nights import (
+    BY_DATA,
+    BY_KEY,
+    BY_TIME,
+    SMALL,
+    day_of,
+    edit_job,
+    night,
+    run_on,
+    split_of,
+    values_in,
+    write_days,
+    write_job,
+)
 
 import silvics
 from silvics.cluster.compute import Compute
 from silvics.ensembles.errors import InputError
-from silvics.flows.candidates import Setting
+from silvics.flows.candidates import Context
 from silvics.flows.ensembles import candidates_of
 from silvics.flows.job import read_job
-from silvics.flows.split import split_rows
 from silvics.flows.summary import render
 
 FOREST = '[models.forest]\nkind = "forest"\nparams = { n_estimators = 10, min_samples_leaf = 10 }\n'
@@ -19,34 +31,31 @@ RULES = {
     "random": "",
     "key": BY_KEY,
     "time": FOUR_DAYS + 'gap = "1d"\n',
-    "data": '[holdout]\nby = "data"\npath = "apart/feed"\n',
+    "data": BY_DATA,
 }
 
 
-def values(source, column):
-    return {value for batch in source.batches([column]) for value in batch.column(column).to_pylist()}
-
-
 def ensemble_of(path):
-    job, run, compute = read_job(path), run_on(0), Compute(threads=1)
-    split = split_rows(job.data, job.holdout, run, compute)
-    return candidates_of(split, Setting(job, run, job.open_store(), compute, print, print))[-1]
+    job = read_job(path)
+    return candidates_of(split_of(path), Context(job, run_on(0), job.open_store(), Compute(threads=1), print, print))[
+        -1
+    ]
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_selection_rows_are_apart_from_training_and_test_rows_by_the_jobs_rule(tmp_path, rule):
     write_days(tmp_path, range(8))
-    write_days(tmp_path / "apart", [20])
+    write_days(tmp_path / "test", [20])
     ensemble = ensemble_of(write_job(tmp_path, BOTH + RULES[rule]))
     sides = (ensemble.split.train, ensemble.selection, ensemble.split.test)
-    train, selection, test = (values(side, {"key": "customer", "time": "day"}.get(rule, "a")) for side in sides)
+    train, selection, test = (values_in(side, {"key": "customer", "time": "day"}.get(rule, "a")) for side in sides)
     assert selection and test and not (train & selection or train & test or selection & test)
     if rule == "time":
         assert [sorted(map(str, days))[-1] for days in (train, selection, test)] == [str(day_of(k)) for k in (2, 4, 7)]
         assert min(map(str, test)) == str(day_of(6))
     if rule == "data":
-        write_days(tmp_path / "apart", [19])
-        assert selection < values(ensemble_of(tmp_path / "job.toml").selection, "a")
+        write_days(tmp_path / "test", [19])
+        assert selection < values_in(ensemble_of(tmp_path / "job.toml").selection, "a")
 
 
 def test_a_job_publishes_scores_and_keeps_its_ensemble(tmp_path, store):
@@ -64,7 +73,7 @@ def test_a_job_publishes_scores_and_keeps_its_ensemble(tmp_path, store):
 @pytest.mark.parametrize("rule", ["key", "time", "data"])
 def test_an_ensemble_goes_through_the_gate(tmp_path, store, rule):
     write_days(tmp_path, range(8))
-    write_days(tmp_path / "apart", [20])
+    write_days(tmp_path / "test", [20])
     job = write_job(tmp_path, BOTH + RULES[rule] + '[gate]\naccept = "no-worse"\nmargin = 0.2\n')
     assert night(job).models[-1].decision.outcome == "promoted"
     write_days(tmp_path, [8])
@@ -90,7 +99,7 @@ def test_stored_versions_are_combined_on_the_rows_that_their_job_held_out(tmp_pa
     assert lineup.selection_rows + lineup.test_rows == held
 
     job = write_job(tmp_path, '[ensembles.old]\nmembers = ["late:1", "forest:1"]\n' + holdout)
-    job.write_text(job.read_text().replace(f"[models.late]\nparams = {{ {SMALL} }}\n", ""))
+    edit_job(job, f"[models.late]\nparams = {{ {SMALL} }}\n", "")
     (result,) = night(job).models
     assert result.card.lineup.selection_rows + result.card.lineup.test_rows == held
 

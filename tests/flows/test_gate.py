@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from nights import BY_KEY, BY_TIME, SMALL, day_of, night, write_days, write_job
+from nights import BY_DATA, BY_KEY, BY_TIME, SMALL, day_of, edit_job, night, write_days, write_job
 
 from silvics.flows import promotion
 from silvics.flows.seen import declared
@@ -122,11 +122,11 @@ def test_separate_data_is_fair_only_if_the_holder_did_not_train_on_it(tmp_path):
     write_days(tmp_path, range(2))
     write_days(tmp_path / "test", [5])
     write_days(tmp_path / "more", [6, 7])
-    rule = '[holdout]\nby = "data"\npath = "test/feed"\n' + LENIENT
+    rule = BY_DATA + LENIENT
     night(write_job(tmp_path, rule, params=WEAK))
     path = write_job(tmp_path, rule)
     assert decision_of(path).outcome == "promoted"
-    path.write_text(path.read_text().replace('"feed"', '"more/feed"').replace('"test/feed"', '"feed"'))
+    edit_job(edit_job(path, '"feed"', '"more/feed"'), '"test/feed"', '"feed"')
     assert "cannot be compared" in decision_of(path).reason
 
 

@@ -8,26 +8,31 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from nights import BY_KEY, BY_TIME, SMALL, day_of, night, run_on, table_of, write_days, write_job
+from nights import (
+    BY_DATA,
+    BY_KEY,
+    BY_TIME,
+    SMALL,
+    day_of,
+    edit_job,
+    night,
+    split_of,
+    table_of,
+    values_in,
+    write_days,
+    write_job,
+)
 
-from silvics.cluster.compute import Compute
 from silvics.ensembles.errors import InputError, StoreError
 from silvics.ensembles.recipe import Folding
-from silvics.flows.job import read_job
-from silvics.flows.split import split_rows
 from silvics.flows.summary import render
 
 WINDOW = "filter = \"day > '{date-3d}' and day <= '{date}'\""
 SCORING = '[scoring]\npath = "feed"\nfilter = "day == \'{date}\'"\noutput = "scores/{date}"\nkeep = ["customer"]\n'
 
 
-def split_of(path, number=0, **options):
-    job = read_job(path)
-    return split_rows(job.data, job.holdout, run_on(number, **options), Compute(threads=1))
-
-
 def days(source):
-    found = {str(day) for batch in source.batches(["day"]) for day in batch.column("day").to_pylist()}
+    found = set(map(str, values_in(source, "day")))
     return [number for number in range(20) if str(day_of(number)) in found]
 
 
@@ -114,10 +119,7 @@ def test_a_time_hold_out_takes_numbers_and_refuses_a_span_for_them(tmp_path):
 def test_a_key_is_held_out_whole_and_is_no_feature(tmp_path, store):
     write_days(tmp_path, range(3))
     split = split_of(path := write_job(tmp_path, BY_KEY))
-    sides = [
-        {key for batch in rows.batches(["customer"]) for key in batch.column("customer").to_pylist()}
-        for rows in (split.train, split.test)
-    ]
+    sides = [values_in(rows, "customer") for rows in (split.train, split.test)]
     assert not sides[0] & sides[1] and split.folding == Folding(key="customer")
     assert "customer" not in store.load(night(path).models[0].version).inputs
 
@@ -135,7 +137,7 @@ def test_test_rows_have_no_say_in_early_stopping(tmp_path):
 def test_separate_test_data_must_be_separate(tmp_path):
     write_days(tmp_path, range(2))
     write_days(tmp_path / "test", [5], rows=90)
-    result = night(write_job(tmp_path, '[holdout]\nby = "data"\npath = "test/feed"')).as_json()["models"][0]
+    result = night(write_job(tmp_path, BY_DATA)).as_json()["models"][0]
     assert (result["rows"], result["test_rows"]) == (800, 90)
     with pytest.raises(InputError, match="in both the data and the hold-out"):
         night(write_job(tmp_path, f'[holdout]\nby = "data"\npath = "feed/day={day_of(1)}"'))
@@ -180,6 +182,8 @@ def test_a_job_may_only_score(tmp_path, store):
         ('[models.second]\nparams.loss = "gamma"', "gamma"),
         (SCORING.replace('"customer"', '"custmer"'), "Did you mean 'customer'"),
         (SCORING.replace("scores/{date}", "feed/scores"), "overlaps the input"),
+        (BY_DATA + SCORING.replace("scores/{date}", "test/feed/scores"), "overlaps the input"),
+        (SCORING.replace("scores/{date}", "scores.csv"), "folder of Parquet files"),
         (SCORING.replace('path = "feed"', 'path = "nowhere"'), "no file or folder"),
         (BY_KEY + '[gate]\nmetric = "rmse"', "no metric 'rmse'"),
         (BY_KEY.replace("customer", "custmer"), "Did you mean 'customer'"),
@@ -187,6 +191,7 @@ def test_a_job_may_only_score(tmp_path, store):
 )
 def test_bad_input_publishes_nothing(tmp_path, store, rest, message):
     write_days(tmp_path, range(2))
+    write_days(tmp_path / "test", [5])
     with pytest.raises(InputError, match=message):
         night(write_job(tmp_path, rest))
     assert store.names() == []
@@ -201,6 +206,20 @@ def test_going_on_from_a_version_needs_test_rows_that_it_never_saw(tmp_path):
         night(write_job(tmp_path, BY_TIME + more))
 
 
+def test_a_version_remembers_the_files_of_those_that_it_went_on_from(tmp_path, store):
+    def job(data, test, start=None):
+        path = edit_job(write_job(tmp_path, BY_DATA.replace("test", test)), '"feed"', f'"{data}/feed"')
+        return edit_job(path, "[store]", f'start_from = "{start}"\n[store]') if start else path
+
+    for number, folder in enumerate(["first", "second", "apart"]):
+        write_days(tmp_path / folder, [number])
+    for start, data in [(None, "first"), ("late:1", "second"), ("late:2", "second"), ("late:3", "second")]:
+        night(job(data, "apart", start))
+    assert [file["path"].split("/")[-4] for file in store.lineage("late:4")["earlier_files"]] == ["second", "first"]
+    with pytest.raises(InputError, match="late:4 may have trained on this job's test rows"):
+        night(job("second", "first", "late:4"))
+
+
 def test_advice_names_the_jobs_key(tmp_path):
     write_days(tmp_path, [0], late=[1, 2, 3, 4] * 100)
     with pytest.raises(InputError, match="In a job file, that is the key 'task'"):
@@ -213,7 +232,7 @@ def test_a_csv_job_reads_as_it_is_told_and_holds_out_by_its_dates(tmp_path):
     reading = 'separator = ";"\ndecimal = ","\ndates = "day-first"\n'
     scoring = f'[scoring]\npath = "feed.csv"\noutput = "scores"\nkeep = ["id"]\n{reading}'
     path = write_job(tmp_path, BY_TIME.replace("1d", "5d") + scoring, data=reading + 'derived.half = "size / 2"')
-    path.write_text(path.read_text().replace('"feed"', '"feed.csv"'))
+    edit_job(path, '"feed"', '"feed.csv"')
     (model,) = night(path).as_json()["models"]
     assert (model["rows"], model["test_rows"], model["metrics"]["test"]["accuracy"]) == (300, 100, 1)
     assert pq.read_table(tmp_path / "scores")["id"][7].as_py() == "007"
@@ -234,6 +253,6 @@ def test_a_cluster_gives_the_same_version(tmp_path, cluster):
     here = night(write_job(tmp_path, BY_KEY, data=WINDOW), 3).models[0].version
     joined = f'scheduler = "{cluster.client.scheduler.address}"'
     path = write_job(tmp_path, BY_KEY + "[gate]\n" + SCORING, data=WINDOW, cluster=joined)
-    path.write_text(path.read_text().replace('"store"', '"another"'))
+    edit_job(path, '"store"', '"another"')
     outcome = night(path, 3)
     assert (outcome.models[0].version.fingerprint, outcome.scoring["rows"]) == (here.fingerprint, 400)

@@ -2,23 +2,28 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from tables import read_all, write_parquet
 
 from silvics.cluster.compute import Compute
 from silvics.cluster.rows import holdouts
 from silvics.cluster.rows.selection import filtered, may_pass
 from silvics.cluster.sources import open_source
-from silvics.cluster.sources.subset import subset
+from silvics.cluster.sources.subset import rows_at, subset
 from silvics.ensembles.errors import InputError
+from silvics.ensembles.fitting import Fit
+from silvics.ensembles.recipe import Recipe
 
 HERE = Compute(threads=2)
 
 
-def values(source, column="row"):
-    return [value for batch in source.batches([column]) for value in batch.column(column).to_pylist()]
+def values(source):
+    return read_all(source, ["row"])["row"]
 
 
 def bits(mask):
@@ -46,6 +51,24 @@ def test_a_slice_of_a_large_subset_is_small_and_knows_its_file(tmp_path):
     assert len(pickle.dumps(rows.slice(5, 15).mask)) < 500
     assert [rows.origin(cut)[-14:] for cut in rows.cuts] == [f"part-{part}.parquet" for part in range(3)]
     assert rows.fingerprint != subset(open_source(tmp_path), pa.array(np.roll(chosen, -1))).fingerprint
+
+
+def test_rows_can_be_chosen_from_layouts_that_arrow_cannot_filter(tmp_path):
+    views = {
+        "text": pa.array(["a", "b", "c"], pa.string_view()),
+        "bytes": pa.array([b"a", b"b", None], pa.binary_view()),
+    }
+    runs = pc.run_end_encode(pa.array([1, 1, 2]))
+    ends, expected = pa.array([True, False, True]), {"text": ["a", "c"], "bytes": [b"a", None]}
+    assert read_all(subset(open_source(write_parquet(tmp_path / "views.parquet", views)), ends)) == expected
+    table = pa.table({**views, "runs": pa.chunked_array([runs[:1], runs[1:]])})
+    assert read_all(subset(open_source(table), ends)) == expected | {"runs": [1, 2]}
+
+
+def test_part_of_a_sparse_matrix_is_still_planned_for_as_sparse():
+    source = open_source(scipy.sparse.eye_array(1000), beside={"y": np.arange(1000.0)})
+    whole, part = (Fit(Recipe("y"), rows) for rows in (source, rows_at(source, np.arange(800))))
+    assert part.bytes_per_row == whole.bytes_per_row < 1000
 
 
 def test_a_filter_keeps_the_rows_where_all_conditions_are_true():
