@@ -1,5 +1,6 @@
 """What a version's lineage says of where it came from: its files, its hold-out, and any version that it continues."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,7 +65,12 @@ def paths(files: Iterable[Mapping[str, Any]]) -> set[str]:
 
 
 def shared_paths(first: Source, second: Source) -> set[str]:
-    return paths(files_of(first)) & paths(files_of(second))
+    """The files that both read, even by way of different links."""
+    return set(map(_real, files_of(first))) & set(map(_real, files_of(second)))
+
+
+def _real(file: Mapping[str, Any]) -> str:
+    return file["path"] if "://" in file["path"] else os.path.realpath(file["path"])
 
 
 def same_rows(first: Source, second: Source) -> bool:

@@ -41,7 +41,7 @@ class Split:
     def final(self) -> Source:
         return self.train if self.refit is None else self.refit
 
-    def provenance(self, test: Evaluation) -> dict[str, dict[str, Any]]:
+    def provenance(self, test: Evaluation) -> dict[str, Any]:
         """The `lineage` and `tags` to publish with, from which a later gate knows which rows the model has seen."""
         seen = self.seen.as_json()
         lineage = {"files": files_of(self.final), "holdout": seen}

@@ -77,10 +77,11 @@ def _plan(catalog: Catalog, present: set[str], keep: int, applied: bool) -> Prun
 def prune(backend: Backend, name: str, keep: int, apply: bool, who: str | None) -> Pruning:
     """Retire in the log first, so that a racing promotion or publish either protects its files or is refused."""
     log, present = Log(backend, name), folders(backend, name)
-    plans = [_plan(log.read(), present, keep, apply)]
+    plan = _plan(log.read(), present, keep, apply)
 
     def retire(catalog: Catalog) -> Change | None:
-        plans.append(plan := _plan(catalog, present, keep, apply))
+        nonlocal plan
+        plan = _plan(catalog, present, keep, apply)  # again, since the log may have grown
         doomed = {*plan.leftovers, *(catalog.published[number].folder for number in plan.versions)} - catalog.discarded
         details = {"versions": plan.versions, "folders": sorted(doomed)}
         return {"action": "retire", "details": details} if doomed else None
@@ -89,4 +90,4 @@ def prune(backend: Backend, name: str, keep: int, apply: bool, who: str | None) 
         log.commit(retire, None, who)
         for folder in folders(backend, name) & log.catalog.discarded:
             backend.remove(f"{name}/files/{folder}")
-    return plans[-1]
+    return plan

@@ -16,7 +16,7 @@ import pyarrow as pa
 from silvics.cluster.sources.base import Rows, record_batch
 from silvics.cluster.sources.memory import MatrixRows, TableRows
 from silvics.cluster.sources.reading import Uses
-from silvics.cluster.sources.schemas import VIEWS, is_blank, repeated, visible
+from silvics.cluster.sources.schemas import has_views, is_blank, repeated, unviewed, visible
 from silvics.ensembles.data import matrix_names
 from silvics.ensembles.encoding.kinds import unreadable
 from silvics.ensembles.encoding.values import plain
@@ -209,8 +209,9 @@ def _converted(values: Any, as_labels: bool) -> _Column | None:
         array = _from_library(values)
     except _CONVERSION_ERRORS:
         return _from_cells(list(values), as_labels)
-    if array.type in VIEWS or isinstance(array.type, pa.RunEndEncodedType):  # neither can be filtered
-        return plain(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+    if has_views(array.type) or isinstance(array.type, pa.RunEndEncodedType):  # neither can be filtered
+        array = plain(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+        return array.cast(unviewed(array.type))
     return array.chunk(0) if isinstance(array, pa.ChunkedArray) and array.num_chunks == 1 else array
 
 

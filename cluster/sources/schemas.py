@@ -12,8 +12,7 @@ from silvics.cluster.sources.reading import Uses
 from silvics.ensembles.encoding.kinds import Kind, unreadable, usable_kind, value_type
 from silvics.ensembles.encoding.values import numbers, plain
 
-VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-"""Arrow cannot filter views, so no source hands them on. These are the types in their place."""
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _PROBE_ROWS = 1000
 _UNITS = ("s", "ms", "us", "ns")
 
@@ -44,9 +43,9 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
     if len(types) == 1:
         (only,) = types
         if pa.types.is_dictionary(only):  # narrow indices would overflow once several parts' dictionaries are joined
-            return pa.dictionary(pa.int32(), _unviewed(only.value_type))
-        return _unviewed(only)
-    inner = {_unviewed(value_type(each)) for each in types} - {pa.null()}
+            return pa.dictionary(pa.int32(), unviewed(only.value_type))
+        return unviewed(only)
+    inner = {unviewed(value_type(each)) for each in types} - {pa.null()}
     if len(inner) < 2:
         return inner.pop() if inner else pa.null()
     kinds = {usable_kind(each) for each in inner}
@@ -67,8 +66,25 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
     return _promoted(inner)
 
 
-def _unviewed(arrow_type: pa.DataType) -> pa.DataType:
-    return VIEWS.get(arrow_type, arrow_type)
+def has_views(arrow_type: pa.DataType) -> bool:
+    """Whether it holds string or binary views at any depth. Arrow cannot filter those, so no source hands them on."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return has_views(arrow_type.storage_type)
+    return arrow_type in _VIEWS or any(has_views(arrow_type.field(at).type) for at in range(arrow_type.num_fields))
+
+
+def unviewed(arrow_type: pa.DataType) -> pa.DataType:
+    """The type with plain text in place of any views."""
+    if not has_views(arrow_type):
+        return arrow_type
+    match inner := value_type(arrow_type):
+        case pa.StructType():
+            return pa.struct([field.with_type(unviewed(field.type)) for field in inner])
+        case pa.MapType():
+            return pa.map_(unviewed(inner.key_type), unviewed(inner.item_type))
+        case pa.ListType() | pa.LargeListType() | pa.FixedSizeListType():
+            return pa.large_list(unviewed(inner.value_type))
+    return _VIEWS.get(inner, inner)
 
 
 def _promoted(types: Collection[pa.DataType]) -> pa.DataType | None:

@@ -139,8 +139,10 @@ def test_separate_test_data_must_be_separate(tmp_path):
     write_days(tmp_path / "test", [5], rows=90)
     result = night(write_job(tmp_path, BY_DATA)).as_json()["models"][0]
     assert (result["rows"], result["test_rows"]) == (800, 90)
-    with pytest.raises(InputError, match="in both the data and the hold-out"):
-        night(write_job(tmp_path, f'[holdout]\nby = "data"\npath = "feed/day={day_of(1)}"'))
+    (tmp_path / "latest").symlink_to(f"feed/day={day_of(1)}")
+    for path in (f"feed/day={day_of(1)}", "latest"):
+        with pytest.raises(InputError, match="in both the data and the hold-out"):
+            night(write_job(tmp_path, BY_DATA.replace("test/feed", path)))
 
 
 def test_a_backfill_sees_no_later_rows_never_promotes_and_scores_with_the_alias(tmp_path, store):

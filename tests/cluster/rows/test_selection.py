@@ -53,15 +53,21 @@ def test_a_slice_of_a_large_subset_is_small_and_knows_its_file(tmp_path):
     assert rows.fingerprint != subset(open_source(tmp_path), pa.array(np.roll(chosen, -1))).fingerprint
 
 
+VIEW = pa.string_view()
+UNFILTERABLE = {
+    "text": pa.array(["a", "b", "c"], VIEW),
+    "bytes": pa.array([b"a", b"b", None], pa.binary_view()),
+    "json": pa.array(["1", "2", "3"], pa.json_(VIEW)),
+    "nested": pa.array([{"tags": ["a"]}, None, {"tags": []}], pa.struct({"tags": pa.list_(VIEW)})),
+    "map": pa.array([[("a", "b")], None, []], pa.map_(pa.string(), VIEW)),
+}
+
+
 def test_rows_can_be_chosen_from_layouts_that_arrow_cannot_filter(tmp_path):
-    views = {
-        "text": pa.array(["a", "b", "c"], pa.string_view()),
-        "bytes": pa.array([b"a", b"b", None], pa.binary_view()),
-    }
-    runs = pc.run_end_encode(pa.array([1, 1, 2]))
-    ends, expected = pa.array([True, False, True]), {"text": ["a", "c"], "bytes": [b"a", None]}
-    assert read_all(subset(open_source(write_parquet(tmp_path / "views.parquet", views)), ends)) == expected
-    table = pa.table({**views, "runs": pa.chunked_array([runs[:1], runs[1:]])})
+    ends, runs = pa.array([True, False, True]), pc.run_end_encode(pa.array([1, 1, 2]))
+    expected = {name: array.to_pylist()[::2] for name, array in UNFILTERABLE.items()}
+    assert read_all(subset(open_source(write_parquet(tmp_path / "views.parquet", UNFILTERABLE)), ends)) == expected
+    table = pa.table({**UNFILTERABLE, "runs": pa.chunked_array([runs[:1], runs[1:]])})
     assert read_all(subset(open_source(table), ends)) == expected | {"runs": [1, 2]}
 
 
