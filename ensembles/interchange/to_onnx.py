@@ -11,7 +11,8 @@ from silvics.ensembles.encoding.encoder import Encoder
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.interchange.columns import Columns
 from silvics.ensembles.interchange.scalar import ScalarTree, scalar_trees
-from silvics.ensembles.learners import linear
+from silvics.ensembles.learners.linear import LinearModel
+from silvics.ensembles.learners.regression import LARGEST, first_rows
 from silvics.ensembles.model import Model
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.links import AVERAGED
@@ -44,7 +45,7 @@ def as_onnx(model: Model) -> bytes:
     graph, columns, predictor, classes = _Graph(), Columns(model), model.predictor, model.target.classes
     if isinstance(predictor, TreeEnsemble):
         margins = _tree_margins(graph, predictor, columns)
-    elif isinstance(predictor, linear.LinearModel):
+    elif isinstance(predictor, LinearModel):
         margins = _linear_margins(graph, predictor, model.encoder)
     else:
         raise InputError(f"A {model.card.learner} model holds other models. Export its members one by one.")
@@ -144,12 +145,12 @@ def _sums(graph: _Graph, trees: list[ScalarTree]) -> str:
     )
 
 
-def _linear_margins(graph: _Graph, model: linear.LinearModel, encoder: Encoder) -> str:
+def _linear_margins(graph: _Graph, model: LinearModel, encoder: Encoder) -> str:
     """Each feature picks one row of coefficients, and a number that is present multiplies it."""
-    places, categorical = linear.first_rows(encoder), np.array([feature.categorical for feature in encoder.features])
+    places, categorical = first_rows(encoder), np.array([feature.categorical for feature in encoder.features])
     missing = graph("IsNaN", _INPUT)
-    values = graph("Where", graph("Greater", _INPUT, linear.LARGEST), model.ranges[:, 1], _INPUT)
-    values = graph("Where", graph("Less", _INPUT, -linear.LARGEST), model.ranges[:, 0], values)
+    values = graph("Where", graph("Greater", _INPUT, LARGEST), model.ranges[:, 1], _INPUT)
+    values = graph("Where", graph("Less", _INPUT, -LARGEST), model.ranges[:, 0], values)
     rows = graph("Add", graph("Where", categorical, values, 0.0), places[:-1].astype(np.float64))
     rows = graph("Cast", graph("Where", missing, places[1:] - 1.0, rows), to=TensorProto.INT64)
     factors = graph("Unsqueeze", graph("Where", graph("Or", missing, categorical), 1.0, values), [2])
