@@ -14,7 +14,7 @@ from silvics.ensembles.explain import importance
 from silvics.ensembles.explain.dependence import Dependence, dependence
 from silvics.ensembles.explain.learning import curve_members, learning_curve
 from silvics.ensembles.explain.surrogate import FEWEST_ROWS, Surrogate, surrogate
-from silvics.ensembles.metrics import Tally, metric_name
+from silvics.ensembles.metrics import Tally, measure
 from silvics.ensembles.model import Model
 from silvics.ensembles.records import record
 from silvics.ensembles.trees.ensemble import TreeEnsemble
@@ -65,9 +65,9 @@ def study(
         samples = {"train": sample(model, training, compute, labelled=True), **samples}
     learning = {name: learning_curve(*rows) for name, rows in samples.items() if members}
     measures = {}
-    if Tally.of(model.target, truth, probe.predictions, [loss := metric_name(model.target, "loss")]).metrics():
+    if not np.isnan(measure(model.target, truth, probe.predictions, "loss")):
         columns = probe.likeliest(_SHUFFLED_COLUMNS)
-        measures["permutation"] = importance.by_permutation(probe.head(_SHUFFLED_ROWS), truth, columns, loss)
+        measures["permutation"] = importance.by_permutation(probe.head(_SHUFFLED_ROWS), truth, columns)
     plots = plots_of(evaluation) if evaluation else _sampled_plots(samples[split])
     if refitted is not None and refitted is not model:
         probe = sample(refitted, source, compute).probe

@@ -8,8 +8,8 @@ import numpy as np
 from silvics.ensembles.diagnostics import ClassPlots, ResidualGrid
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.explain.conditions import classes_of
-from silvics.ensembles.explain.learning import curve_metric
 from silvics.ensembles.explain.outline import Outline, amount, outline
+from silvics.ensembles.explain.probe import steady_loss
 from silvics.ensembles.explain.surrogate import DEPTH
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.reports import plots
@@ -40,7 +40,7 @@ def learning(subject: Subject) -> Iterator[Figure]:
     unit = "rounds" if model.card.learner in ("boosting", "adaboost") else "trees"
     if subject.study and (learnt := subject.study.learning):
         by_rows = {ROWS[split]: curve for split, curve in learnt.items() if split != "members"}
-        drawn = plots.learning(learnt["members"], by_rows, unit, metric_title(curve_metric(model)))
+        drawn = plots.learning(learnt["members"], by_rows, unit, metric_title(steady_loss(model)))
         yield Figure("Learning curve", "The loss on a sample, as the ensemble grows.", drawn)
     rounds = curves.pop("rounds", np.empty(0))
     for name, curve in curves.items() if len(rounds) > 1 else ():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from silvics.ensembles.records import record
 
 MOST_CODES = 255
 _CODES = np.append(np.arange(MOST_CODES), np.nan)  # as floats, and MISSING indexes the last
+_NAMED_COLUMNS = 4
 _LOOKED_UP = ("mean", "count", "set")
 _MATRIX_NAME = re.compile(r"x(0|[1-9][0-9]*)")
 
@@ -83,8 +85,10 @@ class Encoder:
 
     def check(self, schema: pa.Schema) -> None:
         """Refuse data that lacks a column or holds another kind of value in one."""
+        if absent := [name for name in self.inputs if schema.get_field_index(name) < 0]:
+            require_column(schema, absent[0], _needed_with(absent[1:]))
         for name in self.inputs:
-            require_column(schema, name, "The model needs it, so add it to the data.")
+            check_readable(schema.field(name))
         for column in self.columns:
             if column.name not in self.derived:
                 check_kind(column.name, schema.field(column.name).type, column.kind, column.vocabulary)
@@ -134,6 +138,30 @@ class Encoder:
             else:
                 out[index] = crossed[index][folds, codes] if index in crossed else feature.table[codes]
         return out
+
+
+class Precoded(Encoder):
+    """Stands in for an encoder where its work is done: it takes a matrix with a column for each feature."""
+
+    @staticmethod
+    def of(encoder: Encoder) -> "Precoded":
+        return Precoded(encoder.columns, encoder.features)
+
+    @staticmethod
+    def batch(matrix: Any) -> Batch:
+        return Batch(pa.record_batch({}), matrix)
+
+    @cached_property
+    def matrix_columns(self) -> np.ndarray:
+        return np.arange(len(self.features))
+
+
+def _needed_with(others: list[str]) -> str:
+    """The remedy for an absent column, given the others that are absent too."""
+    if not others:
+        return "The model needs it, so add it to the data."
+    more = f" and {len(others) - _NAMED_COLUMNS:,} more" * (len(others) > _NAMED_COLUMNS)
+    return f"The model needs it, and also {', '.join(map(repr, others[:_NAMED_COLUMNS]))}{more}. Add them to the data."
 
 
 def _suits(feature: Feature, column: Column) -> bool:

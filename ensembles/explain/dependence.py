@@ -78,9 +78,8 @@ def _quantiles(array: pa.Array) -> np.ndarray:
     places = finite[np.argsort(numbers[finite], kind="stable")]
     if len(np.unique(numbers[places])) > _POINTS:
         quantiles = places[(np.linspace(0.02, 0.98, _POINTS) * len(places)).astype(int)]
-        places = (
-            quantiles if numbers[quantiles[0]] < numbers[quantiles[-1]] else np.r_[places[0], quantiles, places[-1]]
-        )
+        varies = numbers[quantiles[0]] < numbers[quantiles[-1]]  # a column of nearly one value also gets its ends
+        places = quantiles if varies else np.r_[places[0], quantiles, places[-1]]
     return places[np.unique(numbers[places], return_index=True)[1]]
 
 

@@ -1,6 +1,7 @@
 """How much each of the user's columns matters, by three measures. Each gives the columns with the greatest first."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import SupportsFloat
 
 import numpy as np
@@ -9,8 +10,8 @@ from silvics.ensembles.encoding.target import Truth
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.explain.contributions import Explainer, Method, trees_of
-from silvics.ensembles.explain.probe import Probe
-from silvics.ensembles.metrics import Tally, higher_is_better, metric_name
+from silvics.ensembles.explain.probe import Probe, steady_loss
+from silvics.ensembles.metrics import measure, metric_name, signed
 from silvics.ensembles.model import Model
 
 _FEWEST_ROWS = 100
@@ -30,20 +31,15 @@ def by_gain(model: Model) -> dict[str, float]:
 def by_permutation(
     probe: Probe, truth: Truth, columns: Sequence[str], metric: str = "loss", repeats: int = 1
 ) -> dict[str, float]:
-    """How much worse a metric gets when a column is shuffled among the rows."""
+    """How much worse a metric gets when a column is shuffled among the rows. `loss` is the model's steady one."""
     target, rows = probe.model.target, len(probe.batch)
-    metric, truth = metric_name(target, metric), Truth(truth.y[:rows], truth.weights[:rows])
-
-    def badness(predictions: np.ndarray) -> float:
-        value = Tally.of(target, truth, predictions, [metric]).metrics().get(metric, np.nan)
-        return -value if higher_is_better(metric) else value
-
-    if np.isnan(before := badness(probe.predictions)):
+    metric = steady_loss(probe.model) if metric == "loss" else metric_name(target, metric)
+    score = partial(measure, target, truth.take(slice(rows)), name=metric)
+    if np.isnan(before := score(probe.predictions)):
         raise InputError(f"These rows do not define the metric {metric!r}. Choose another, or give more rows.")
     orders = [np.argsort(uniforms(stream(0, "shuffle", repeat), np.arange(rows))) for repeat in range(repeats)]
     rises = (
-        np.mean([badness(probe.varied(name, probe.column(name).take(order))) - before for order in orders])
-        for name in columns
+        np.mean([signed(metric, before - score(probe.shuffled(name, order))) for order in orders]) for name in columns
     )
     return _ranked(columns, rises)
 

@@ -1,5 +1,6 @@
 """Asking any model what it would predict if one column held other values."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -10,7 +11,9 @@ import pyarrow as pa
 from silvics.ensembles.combining.combination import Combination
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import expressions, values
+from silvics.ensembles.encoding.encoder import Precoded
 from silvics.ensembles.errors import InputError, suggestion
+from silvics.ensembles.metrics import metric_name
 from silvics.ensembles.model import Model
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 
@@ -25,6 +28,17 @@ def column_names(model: Model) -> list[str]:
 def check_column(model: Model, name: str) -> None:
     if name not in (known := column_names(model)):
         raise InputError(f"The model has no column {name!r}.{suggestion(name, known)} Name one that it reads.")
+
+
+def steady_loss(model: Model) -> str:
+    """The model's loss, or Brier's for one that can give a probability of 0, whose log loss would dwarf all else."""
+    return "brier" if _counts_shares(model) else metric_name(model.target, "loss")
+
+
+def _counts_shares(model: Model) -> bool:
+    if isinstance(model.predictor, Combination):
+        return any(map(_counts_shares, model.predictor.members))
+    return isinstance(model.predictor, TreeEnsemble) and model.predictor.link == "shares"
 
 
 def shown(model: Model, predictions: np.ndarray) -> np.ndarray:
@@ -72,6 +86,32 @@ class Probe:
         if name in encoder.derived:
             encoder = replace(encoder, derived={key: text for key, text in encoder.derived.items() if key != name})
         return model.predictor.predict(encoder, changed, model.offsets(batch), self.threads)
+
+    def shuffled(self, name: str, order: np.ndarray) -> np.ndarray:
+        """Predictions with one column's rows in this order. Where it can, this encodes no column again."""
+        if (features := self._own_features.get(name)) is None:
+            return self.varied(name, self.column(name).take(order))
+        model, (encoder, table) = self.model, self._precoded
+        table[features] = self.encoded[features][:, order]
+        predictions = model.predictor.predict(encoder, encoder.batch(table.T), model.offsets(self.batch), self.threads)
+        table[features] = self.encoded[features]
+        return predictions
+
+    @cached_property
+    def _precoded(self) -> tuple[Precoded, np.ndarray]:
+        """With a copy of the features, to shuffle in."""
+        return Precoded.of(self.model.encoder), self.encoded.copy()
+
+    @cached_property
+    def _own_features(self) -> dict[str, list[int]]:
+        """By column, for those that reach the predictor in no other way: through no derived column, and no member."""
+        if isinstance(self.model.predictor, Combination):
+            return {}
+        encoder, found = self.model.encoder, defaultdict(list)
+        for index, feature in enumerate(encoder.features):
+            found[encoder.columns[feature.column].name].append(index)
+        sources = set(chain.from_iterable(map(expressions.columns_of, encoder.derived.values())))
+        return {name: features for name, features in found.items() if name not in sources}
 
     def likeliest(self, most: int) -> list[str]:
         """The columns that look most important at a glance, and any that feed those: all, if there are few."""

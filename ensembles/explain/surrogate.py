@@ -75,9 +75,8 @@ def _effect(probe: Probe, name: str) -> float:
 
     A split that gains more is false: on training rows, target means hold the labels that the model has memorised.
     """
-    own = probe.column(name)
-    change = probe.varied(name, own.take(np.roll(np.arange(len(own)), 1))) - probe.predictions
-    return float(np.square(change).sum() / len(own))
+    rows = len(probe.batch)
+    return float(np.square(probe.shuffled(name, np.roll(np.arange(rows), 1)) - probe.predictions).sum() / rows)
 
 
 class _Grower:
@@ -99,7 +98,8 @@ class _Grower:
             self.bins[place] = np.where(np.isnan(values), _MISSING, codes)
         owners = [encoder.columns[self.features[k].column].name for k in self.tried]
         with_means = {name for name, k in zip(owners, self.tried) if self.features[k].role == "mean"}
-        effects = {name: _effect(probe.head(min(len(wanted), _EFFECT_ROWS)), name) for name in with_means}
+        few = probe.head(min(len(wanted), _EFFECT_ROWS))
+        effects = {name: _effect(few, name) for name in with_means}
         self.ceilings = np.array([effects.get(name, np.inf) for name in owners]) * len(wanted)
 
     def grow(self, depth: int) -> Trees:
@@ -151,7 +151,6 @@ class _Grower:
             gains[gains.max(axis=1) > self.ceilings] = 0
             place, last = np.unravel_index(gains.argmax(), shape)
             if best is None or gains[place, last] > best.gain:
-                best = _Split(
-                    gains[place, last], self.tried[place], np.isin(np.arange(_BINS), order[place, : last + 1])
-                )
+                left = np.isin(np.arange(_BINS), order[place, : last + 1])
+                best = _Split(gains[place, last], self.tried[place], left)
         return best

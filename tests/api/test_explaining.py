@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 import silvics
 from silvics import InputError
+from silvics.ensembles.explain.probe import Probe, column_names
 
 TRIPS, NEW = trips(1500), trips(600, seed=1)
 
@@ -30,6 +31,22 @@ def test_every_measure_finds_the_cause():
     assert list(trained().importance()) == ["gain"]
     assert list(trained().importance(NEW.drop(columns="price"))) == ["shap", "gain"]
     assert trained("late").importance(NEW, "permutation", metric="auc").permutation["distance"] > 0.2
+
+
+@pytest.mark.parametrize("kind", ["boosting", "linear"])
+def test_shuffling_a_columns_features_is_shuffling_the_column(kind):
+    options = {"params": FEW, "offset": "log_days"} if kind == "boosting" else {}
+    model = silvics.train(only(TRIPS, "claims"), "claims", kind, derived={"far": "distance > 500"}, **options)
+    probe, order = Probe(model.plain, next(model.batches(NEW))), np.random.default_rng(0).permutation(len(NEW))
+    for name in column_names(model.plain):
+        np.testing.assert_array_equal(probe.shuffled(name, order), probe.varied(name, probe.column(name).take(order)))
+
+
+def test_a_forests_probabilities_of_zero_do_not_decide_its_permutation_importance():
+    forest = silvics.train(only(TRIPS, "late"), "late", "forest", {"n_estimators": 3})
+    for model in (forest, silvics.combine([forest, trained("late", "tree")], NEW)):
+        by = {name: model.importance(NEW, "permutation", metric=name) for name in ("loss", "brier", "log_loss")}
+        assert by["loss"].equals(by["brier"]) and not by["loss"].equals(by["log_loss"])
 
 
 @pytest.mark.parametrize(("column", "values"), [("distance", [100, 900, None]), ("carrier", ["B6", "new"])])
@@ -177,6 +194,7 @@ def test_unnamed_arrays_are_explained(form):
         (lambda model: model.dependence(NEW, "distance", values=["far"]), "holds text"),
         (lambda model: model.explain(NEW, method="lime"), "no method 'lime'"),
         (lambda model: model.explain(NEW.drop(columns="route")), "no column 'route'"),
+        (lambda model: model.explain(NEW[["price"]]), "'carrier'.* also 'distance', .*'route' and 1 more"),
         (lambda model: model.importance(by="shap"), "needs rows"),
         (lambda model: model.importance(NEW.drop(columns="price"), "permutation"), "no column 'price'"),
         (lambda model: model.importance(NEW[:0]), "no rows"),
