@@ -11,11 +11,11 @@ from silvics.ensembles.card import Card
 from silvics.ensembles.combining.combination import MOST_LEVELS, Combination, levels
 from silvics.ensembles.combining.merging import merged_encoder, merged_summary, merged_target
 from silvics.ensembles.combining.method import Method, check_count
-from silvics.ensembles.combining.rules import STATIC_RULES, total
+from silvics.ensembles.combining.rules import STATIC_RULES, summed
 from silvics.ensembles.combining.selection import SelectionSet
 from silvics.ensembles.encoding.target import Target, Truth
 from silvics.ensembles.errors import InputError
-from silvics.ensembles.metrics import TERMS, Tally, higher_is_better, metric_name
+from silvics.ensembles.metrics import TERMS, measure, metric_name, signed
 from silvics.ensembles.model import Model
 
 _STATIC_ROWS, _MOST_CELLS = 100_000, 2**24
@@ -36,8 +36,7 @@ class Sample:
         return Sample(truth, predictions, np.concatenate([part.values for part in parts], axis=1))
 
     def take(self, rows: np.ndarray) -> "Sample":
-        truth = Truth(self.truth.y[rows], self.truth.weights[rows])
-        return Sample(truth, self.predictions.take(rows, axis=1), self.values.take(rows, axis=1))
+        return Sample(self.truth.take(rows), self.predictions.take(rows, axis=1), self.values.take(rows, axis=1))
 
 
 class Pool:
@@ -67,11 +66,11 @@ class Pool:
 
     def measure(self, truth: Truth, predictions: np.ndarray) -> float:
         """The metric, or NaN if these rows do not define it."""
-        return Tally.of(self.target, truth, predictions, [self.metric]).metrics().get(self.metric, math.nan)
+        return measure(self.target, truth, predictions, self.metric)
 
     def cost(self, value: float) -> float:
         """A value of the metric, turned so that less is better."""
-        return math.inf if math.isnan(value) else -value if higher_is_better(self.metric) else value
+        return math.inf if math.isnan(value) else -signed(self.metric, value)
 
     def choose(self, sample: Sample) -> np.ndarray | SelectionSet:
         """A weight for each member, or the set that gives each row's."""
@@ -83,7 +82,7 @@ class Pool:
             rule = STATIC_RULES[self.method.name]
             return rule(list(sample.predictions), lambda mean: self.cost(self.measure(truth, mean)), params["size"])
         competence = np.column_stack([self._competence(truth, own) for own in sample.predictions])
-        mean = total(sample.predictions) / len(self.members)
+        mean = summed(sample.predictions) / len(self.members)
         return SelectionSet.of(self.method.name, params["neighbours"], self.encoder, sample.values, mean, competence)
 
     def _competence(self, truth: Truth, predictions: np.ndarray) -> np.ndarray:

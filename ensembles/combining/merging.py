@@ -137,7 +137,8 @@ def merged_summary(members: Sequence[Model], encoder: Encoder) -> DataSummary | 
         if wanted.get(column.name) == (column.categories is None)
         and (column.name in member.encoder.derived) == (column.name in encoder.derived)
     }
-    left_out = {name: reason for name, reason in first.left_out.items() if name not in encoder.inputs}
+    inputs = set(encoder.inputs)
+    left_out = {name: reason for name, reason in first.left_out.items() if name not in inputs}
     warnings = tuple(dict.fromkeys(warning for _, data in known for warning in data.warnings))
     ordered = tuple(columns[name] for name in wanted if name in columns)
     return replace(first, columns=ordered, left_out=left_out, warnings=warnings)

@@ -36,7 +36,7 @@ def greedy(predictions: Sequence[np.ndarray], cost: Cost, size: int) -> np.ndarr
     return weights
 
 
-def total(terms: np.ndarray) -> np.ndarray:
+def summed(terms: np.ndarray) -> np.ndarray:
     """The sum along the first axis, strictly in order. NumPy's own order depends on the array's shape."""
     return reduce(add, terms)
 
@@ -52,13 +52,13 @@ def _knora_eliminate(right: np.ndarray) -> np.ndarray:
 
 def _knora_union(right: np.ndarray) -> np.ndarray:
     """A vote for each neighbour that a member is right about."""
-    votes = total(right)
+    votes = summed(right)
     return votes + ~votes.any(axis=1, keepdims=True)
 
 
 def _local_weights(errors: np.ndarray) -> np.ndarray:
     """In inverse proportion to the error on the neighbours."""
-    local = total(errors)
+    local = summed(errors)
     return np.divide(local.min(axis=1, keepdims=True), local, out=np.ones_like(local), where=local > 0)
 
 
@@ -66,8 +66,8 @@ STATIC_RULES = {"greedy": greedy, "best": best}
 DYNAMIC_RULES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "knora-eliminate": _knora_eliminate,
     "knora-union": _knora_union,
-    "local-accuracy": lambda right: _highest(total(right)),
-    "local-error": lambda errors: _highest(-total(errors)),
+    "local-accuracy": lambda right: _highest(summed(right)),
+    "local-error": lambda errors: _highest(-summed(errors)),
     "local-weights": _local_weights,
 }
 """From competence shaped (neighbours, rows, members), nearest first, to votes shaped (rows, members).

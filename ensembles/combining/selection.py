@@ -1,7 +1,8 @@
 """The selection set of a dynamic ensemble: rows as bin codes, with each member's competence on them.
 
 An ordered feature's code is its rank among quantiles, a category's is its place in the vocabulary, and a missing value
-has the last code. Values half of all rows apart, unlike categories, and a value and a missing one are all equally far.
+has the last code. Three things are as far apart as can be: two values with half of all rows between them, two different
+categories, and a value and a missing one.
 """
 
 from collections.abc import Sequence
@@ -12,11 +13,11 @@ import numpy as np
 
 from silvics.ensembles.combining.method import MOST_NEIGHBOURS, MOST_ROWS
 from silvics.ensembles.combining.neighbours import FARTHEST, Index
-from silvics.ensembles.combining.rules import DYNAMIC_RULES, total
+from silvics.ensembles.combining.rules import DYNAMIC_RULES, summed
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import MOST_CODES, Encoder
 from silvics.ensembles.encoding.plan import needed
-from silvics.ensembles.exact import exact_sum, rounded
+from silvics.ensembles.exact import total
 from silvics.ensembles.records import record
 from silvics.ensembles.threads import spread
 from silvics.ensembles.trees.nodes import is_array
@@ -47,9 +48,9 @@ def _relevance(codes: np.ndarray, predictions: np.ndarray) -> float:
     """How much of the predictions' variance lies between the codes, beyond what chance would put there."""
     counts = np.bincount(codes)
     chance = (np.count_nonzero(counts) - 1) / len(codes)
-    centred = [column - rounded(exact_sum(column)) / len(codes) for column in predictions.reshape(len(codes), -1).T]
+    centred = [column - total(column) / len(codes) for column in predictions.reshape(len(codes), -1).T]
     between = [np.square(np.bincount(codes, column)) / np.maximum(counts, 1) for column in centred]
-    return rounded(exact_sum(np.array(between))) - chance * rounded(exact_sum(np.square(centred)))
+    return total(np.array(between)) - chance * total(np.square(centred))
 
 
 def _telling(encoder: Encoder, values: np.ndarray, predictions: np.ndarray) -> list[int]:
@@ -130,7 +131,7 @@ class SelectionSet:
             votes[:, start : start + step] = DYNAMIC_RULES[self.rule](self.competence[near.T]).T
 
         spread(vote, range(0, len(batch), step), threads)
-        return votes / total(votes)
+        return votes / summed(votes)
 
 
 def _codes(encoder: Encoder, edges: np.ndarray, values: np.ndarray) -> np.ndarray:
