@@ -20,7 +20,8 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.fitting import Fit
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.site import Site
-from silvics.ensembles.tuning.agenda import Agenda, Asked, Course
+from silvics.ensembles.tuning.agenda import Agenda
+from silvics.ensembles.tuning.course import Asked, Course
 from silvics.ensembles.tuning.findings import Score, Trial, gap_error
 from silvics.ensembles.tuning.splits import Splits, splits_of
 

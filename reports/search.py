@@ -19,28 +19,41 @@ def headline(findings: Findings) -> str:
 def verdict(findings: Findings) -> str:
     """Which trial was picked and why, and what that cost against the top scorer."""
     rule, picked, top = findings.rule, findings.picked, findings.top
+    lead = f"{_caveat(findings)}Picked trial {picked.number}{' (the untuned settings)' * picked.untuned}"
     if rule.averaged:
-        return f"Picked trial {top.number}, the top scorer: averaged trees fit their rows by design, so no gap counts."
-    none = "" if findings.sweet_spot else "No trial qualifies for the sweet spot: every gap is beyond its tolerance. "
+        return f"{lead}, the top scorer: averaged trees fit their rows by design, so no gap counts."
     if picked is top:
         gap = ", although it overfits" if findings.sweet_spot and rule.excess(top.score) else ""
-        return f"{none}Picked trial {top.number}, the top scorer{gap}."
+        return f"{lead}, the top scorer{gap}."
     why = "the best within its tolerance" if findings.sweet_spot else "the best once its excess is charged to it"
+    if picked.untuned and rule.untuned_gap is not None:
+        why = "which no trial within that gap beats by more than chance"
     return (
-        f"{none}Picked trial {picked.number}, {why}. The top scorer, trial {top.number}, validates"
+        f"{lead}, {why}. The top scorer, trial {top.number}, validates"
         f" {cell(findings.difference)} better in {rule.metric} with a gap of {cell(rule.gap(top.score))}."
         ' To take it instead, set pick to "best".'
     )
 
 
+def _caveat(findings: Findings) -> str:
+    if (gap := findings.rule.untuned_gap) is not None:
+        return (
+            "No trial within the usual tolerance validates as well as the untuned settings,"
+            f" so their gap of {cell(gap)} is allowed. "
+        )
+    return "" if findings.sweet_spot else "No trial qualifies for the sweet spot: every gap is beyond its tolerance. "
+
+
 def search_text(findings: Findings) -> Text:
     metric, shown = findings.rule.metric, {"picked": findings.picked, "top scorer": findings.top}
-    if findings.sweet_spot not in (None, findings.picked):
-        shown["sweet spot"] = findings.sweet_spot
+    for role, trial in (("sweet spot", findings.sweet_spot), ("untuned", findings.untuned)):
+        if trial is not None and trial is not findings.picked:
+            shown[role] = trial
     header = ["", "trial", f"train {metric}", f"valid {metric}", "gap", "tolerance", "zone"]
     scores = table(header, [[role, *_scores(findings, trial)] for role, trial in shown.items()])
-    names = findings.picked.params
-    params = table(["parameter", *shown], [[name, *(str(t.params[name]) for t in shown.values())] for name in names])
+    tuned = {role: trial.params for role, trial in shown.items() if not trial.untuned}
+    rows = [[name, *(str(params[name]) for params in tuned.values())] for name in next(iter(tuned.values()), ())]
+    params = table(["parameter", *tuned], rows) if rows else ""
     return paragraphs(headline(findings), scores, params, safe(verdict(findings)))
 
 

@@ -1,5 +1,6 @@
 """`tune`."""
 
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -30,7 +31,9 @@ def declare(verbs: Verbs) -> None:
     add("--folds", metavar="K", type=int, help="Validate on K folds, for data that fits a worker.")
     add("--metric", help="Default: auc for two classes, and else the loss.")
     add("--pick", choices=["sweet-spot", "best"], help="The best trial that does not overfit (default), or of all.")
-    add("--tolerance", metavar="GAP", type=float, help="The gap allowed beyond sampling noise. Default: 0.02.")
+    add(
+        "--tolerance", metavar="GAP", type=float, help="The gap allowed beyond noise. Default: 0.02, widened if needed."
+    )
     add("--no-prune", dest="prune", action="store_false", help="Run poor trials to their end.")
     add("--batch", metavar="N", type=int, help="Trials asked for at once, which may run side by side. Default: 8.")
     add("--test", metavar="DATA", help="Rows for the published figure. Default: a share of DATA.")
@@ -46,6 +49,8 @@ def _values(text: str) -> Any:
     """A list or table in JSON or TOML, a range, or values between commas."""
     if text.startswith(("[", "{")) or ".." in text:
         return typed(text)
+    if re.fullmatch(r"[\d.]+[-:][\d.]+", text):  # meant as a range: the refusal shows how to write one
+        return text
     return [typed(value.strip()) for value in text.split(",")]
 
 

@@ -1,15 +1,17 @@
 """What a search found: each trial's scores, its zone, and the one to pick."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from silvics.ensembles.metrics import higher_is_better
+from silvics.ensembles.metrics import signed
 from silvics.ensembles.records import record
 
 UNDERFIT, SWEET_SPOT, OVERFIT = ZONES = ("underfit", "sweet spot", "overfit")
 _ERRORS = 1.645  # chance alone widens a gap by more standard errors than this one time in twenty
+_LUCKY_LEAD = 0.5  # standard errors: trials err alike on the same rows, but the best of many is also the luckiest
 
 
 @record
@@ -37,26 +39,33 @@ class Trial:
     def score(self) -> Score:
         return self.steps[-1]
 
+    @property
+    def untuned(self) -> bool:
+        return not self.params
+
 
 @record
 @dataclass(frozen=True)
 class Rule:
-    """A gap may be `margin`, in the metric's unit, plus its noise. It is not held against trees that are `averaged`."""
+    """A gap may be `margin`, in the metric's unit, plus its noise. It is not held against trees that are `averaged`.
+
+    An `untuned_gap` takes the margin's place where keeping to the margin would be worse than not tuning.
+    """
 
     metric: str
     margin: float
     averaged: bool = False
     pick: str = "sweet-spot"
+    untuned_gap: float | None = None
 
     def signed(self, value: float) -> float:
-        """Higher is better."""
-        return value if higher_is_better(self.metric) else -value
+        return signed(self.metric, value)
 
     def gap(self, score: Score) -> float:
         return self.signed(score.train - score.valid)
 
     def tolerance(self, score: Score) -> float:
-        return self.margin + _ERRORS * score.error
+        return (self.untuned_gap or self.margin) + _ERRORS * score.error
 
     def excess(self, score: Score) -> float:
         """How far the gap is beyond its tolerance."""
@@ -65,6 +74,14 @@ class Rule:
     def merit(self, score: Score) -> float:
         """What the search climbs. Charging the excess leads it to the edge of the tolerance, where the pick lies."""
         return self.signed(score.valid) - (self.excess(score) if self.pick == "sweet-spot" else 0.0)
+
+    def widened(self, trials: Sequence[Trial]) -> "Rule":
+        """This rule if a trial that it allows validates as well as the untuned one, and else one that allows that."""
+        untuned = next((trial.score for trial in trials if trial.untuned), None)
+        allowed = (trial.score for trial in trials if not trial.pruned and not self.excess(trial.score))
+        if untuned is None or any(self.signed(score.valid - untuned.valid) >= 0 for score in allowed):
+            return self
+        return replace(self, untuned_gap=self.gap(untuned))
 
 
 @dataclass(frozen=True)
@@ -87,12 +104,24 @@ class Findings:
     def top(self) -> Trial:
         return self.ranked[0]
 
+    @property
+    def untuned(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.untuned), None)
+
     @cached_property
     def sweet_spot(self) -> Trial | None:
-        """The best trial whose gap is within its tolerance, if any is."""
-        return next((trial for trial in self.ranked if not self.rule.excess(trial.score)), None)
+        """The best trial whose gap is within its tolerance, if any is.
 
-    @property
+        One that needs the untuned trial's gap must also beat that trial by more than chance, or it gains nothing.
+        """
+        rule, untuned = self.rule, self.untuned
+        best = next((trial for trial in self.ranked if not rule.excess(trial.score)), None)
+        if best is None or untuned is None or rule.untuned_gap is None:
+            return best
+        lead = rule.signed(best.score.valid - untuned.score.valid)
+        return best if lead > _LUCKY_LEAD * untuned.score.error else untuned
+
+    @cached_property
     def picked(self) -> Trial:
         if self.rule.pick == "best":
             return self.top
@@ -155,7 +184,7 @@ class Findings:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Findings":
-        rule = Rule(data["metric"], data["margin"], data["averaged"], data["pick"])
+        rule = Rule(data["metric"], data["margin"], data["averaged"], data["pick"], data.get("untuned_gap"))
         trials = (
             Trial(row["number"], row["params"], (Score(row["train"], row["valid"], row["error"]),), row["pruned"])
             for row in data["trials"]

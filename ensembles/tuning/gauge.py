@@ -1,26 +1,24 @@
 """The rows on which trials are measured: a bounded draw of those held back, and of those that train."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from scipy.sparse import csc_array, issparse, vstack
+from scipy.sparse import issparse, vstack
 
-from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding.encoder import Encoder
+from silvics.ensembles.encoding.encoder import Precoded
 from silvics.ensembles.encoding.folds import GAP, HELD_BACK, UNUSED
-from silvics.ensembles.encoding.passes import batches
+from silvics.ensembles.encoding.rereading import features_of
 from silvics.ensembles.encoding.table import Shard, Table
 from silvics.ensembles.encoding.target import Target, Truth
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.metrics import Tally
 from silvics.ensembles.model import Predictor
-from silvics.ensembles.site import Group, Piece, Site, all_sum, gather
+from silvics.ensembles.site import Group, Site, all_sum, gather
 from silvics.ensembles.tuning.findings import Score, gap_error
 from silvics.ensembles.uncertainty import Influence, Scatter
 
@@ -55,20 +53,12 @@ def joined(parts: Sequence[Side]) -> Side:
     return Side._make([*(np.concatenate(vector)[order] for vector in vectors), matrix[order]])
 
 
-class _Encoded(Encoder):
-    """Takes a matrix of features that are encoded already."""
-
-    @cached_property
-    def matrix_columns(self) -> np.ndarray:
-        return np.arange(len(self.features))
-
-
 @dataclass(frozen=True)
 class Gauge:
     """One participant's measured rows. `trained_rows` counts all the rows that trials train on, wherever they are."""
 
     target: Target
-    encoder: Encoder
+    encoder: Precoded
     train: Side
     valid: Side
     trained_rows: int
@@ -89,19 +79,15 @@ class Gauge:
         for piece, shard in zip(site.pieces, table.shards):
             chances = np.where(shard.folds == HELD_BACK, most / counts[1], trains(shard) * (most / counts[0]))
             rows = np.flatnonzero(uniforms(key, np.arange(len(shard)) + shard.start) < chances)
-            for some, matrix in (
-                _read(site, piece, shard, table, rows) if encoded else [(rows, np.empty((len(rows), 0)))]
-            ):
-                parts.append(_sides(shard, table, some, matrix))
+            found = features_of(site, piece, shard, encoding, rows) if encoded else [(rows, np.empty((len(rows), 0)))]
+            parts += [_sides(shard, table, some, matrix) for some, matrix in found]
             shard.space.rest()
-        encoder = _Encoded(encoding.encoder.columns, encoding.encoder.features)
         train, valid = (joined([part[side] for part in parts]) for side in range(2))
-        return Gauge(encoding.target, encoder, train, valid, int(counts[0]))
+        return Gauge(encoding.target, Precoded.of(encoding.encoder), train, valid, int(counts[0]))
 
     def predictions(self, predictor: Predictor, threads: int) -> list[np.ndarray | None]:
-        nothing = pa.record_batch({})
         return [
-            predictor.predict(self.encoder, Batch(nothing, side.matrix), None, threads) if len(side.y) else None
+            predictor.predict(self.encoder, Precoded.batch(side.matrix), None, threads) if len(side.y) else None
             for side in (self.train, self.valid)
         ]
 
@@ -128,16 +114,6 @@ class Gauge:
 
 def _from_all(group: Group, items: list[Any]) -> list[Any]:
     return [item for parcel in gather(group, items) for item in parcel]
-
-
-def _read(site: Site, piece: Piece, shard: Shard, table: Table, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-    """These rows' features as training saw them, so with no target mean that holds the row's own target."""
-    encoder = table.encoding.encoder
-    for first, batch in batches(site, piece, encoder.inputs, "sample"):
-        if len(some := rows[slice(*rows.searchsorted([first, first + len(batch)]))]):
-            found = encoder.ragged(batch.take(some - first), table.encoding.crossed, shard.folds[some])
-            cells, shape = (found.values, found.rows, found.starts), (len(some), len(encoder.features))
-            yield some, found.dense().T if found.rows is None else csc_array(cells, shape).tocsr()
 
 
 def _sides(shard: Shard, table: Table, rows: np.ndarray, matrix: Any) -> list[Side]:

@@ -13,10 +13,11 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.fitting import Fit
 from silvics.ensembles.settings import Bagging, Boosting, Linear, Tree
 from silvics.ensembles.site import Alone, Site, gather
-from silvics.ensembles.tuning.agenda import Agenda, Asked, Course
+from silvics.ensembles.tuning.agenda import Agenda
+from silvics.ensembles.tuning.course import Asked, Course
 from silvics.ensembles.tuning.findings import Trial
 from silvics.ensembles.tuning.gauge import Gauge, joined
-from silvics.ensembles.tuning.tables import copies, for_training
+from silvics.ensembles.tuning.tables import as_binned, copies, for_training
 from silvics.ensembles.tuning.trials import Bench
 
 SMALL_CELLS = 1 << 25
@@ -33,9 +34,10 @@ class Tuning:
     def __call__(self, site: Site) -> None:
         table, group = self.fit.table(site), site.group
         gauge = Gauge.of(site, table, self.agenda.seed, encoded=not isinstance(self.fit.settings, Boosting))
-        valid = joined(gather(group, gauge.valid._replace(matrix=gauge.valid.y)))
+        valid = joined(gather(group, gauge.valid._replace(matrix=gauge.valid.y)))  # features need not travel
         course = Course(site, self.agenda, self.agenda.rule(gauge.target, valid.truth))
-        table, runner = for_training(table, gauge.trained_rows), _Runner(site, self.fit, course)
+        runner = _Runner(site, self.fit, course, self._untuned(site, table, gauge, course))
+        table = for_training(table, gauge.trained_rows)
         if at_once := self._afforded(site, table):
             gauge = replace(gauge, train=joined(gather(group, gauge.train)), valid=joined(gather(group, gauge.valid)))
             tables = copies(group, table, at_once)
@@ -46,6 +48,15 @@ class Tuning:
             for bench in benches:
                 stack.enter_context(closing(bench))
             course.follow(lambda asked: (runner.side_by_side if at_once else runner.in_turn)(benches, asked))
+
+    def _untuned(self, site: Site, table: Table, gauge: Gauge, course: Course) -> dict[str, Any]:
+        """What the untuned trial runs with. No trial can stop early, so boosting counts its rounds beforehand."""
+        settings = self.fit.settings
+        if not (isinstance(settings, Boosting) and self.agenda.tries_untuned) or 0 in course.known:
+            return {}
+        bench = Bench(site.group, as_binned(table), gauge, site.memory, course.announce, site.pieces, site.threads)
+        with closing(bench):
+            return bench.untuned(settings)
 
     def _afforded(self, site: Site, table: Table) -> int:
         """How many trials this participant runs at once on the whole table. All get 0 if a trial needs them all."""
@@ -62,8 +73,10 @@ class Tuning:
 
 
 class _Runner:
-    def __init__(self, site: Site, fit: Fit, course: Course) -> None:
-        self.site, self.learner, self.course = site, fit.learner, course
+    """Runs batches of trials. `untuned` stands in for the parameters of the trial that sets none."""
+
+    def __init__(self, site: Site, fit: Fit, course: Course, untuned: dict[str, Any]) -> None:
+        self.site, self.learner, self.course, self.untuned = site, fit.learner, course, untuned
         self.stopped, self.lock = Event(), Lock()
 
     def pulse(self) -> None:
@@ -79,7 +92,8 @@ class _Runner:
     def side_by_side(self, benches: Sequence[Bench], asked: Asked) -> list[Trial]:
         """Each trial on one participant, and on one thread unless some would be idle."""
         group, free = self.site.group, SimpleQueue[Bench]()
-        mine = _dealt(asked, gather(group, len(benches)))[group.rank]
+        costs = {number: _cost(params or self.untuned) for number, params in asked.items()}
+        mine = _dealt(costs, gather(group, len(benches)))[group.rank]
         for bench in benches[: len(mine)]:
             bench.threads = self.site.threads // min(len(mine), len(benches))
             free.put(bench)
@@ -110,27 +124,28 @@ class _Runner:
         if overdue():
             return None
         try:
-            settings = course.agenda.recipe_of(params).settings
+            settings = course.agenda.recipe_of(params or self.untuned).settings
             for score, whole in bench.scores(self.learner, settings, course.rule.metric, course.agenda.search.prune):
                 steps.append(score)
                 if whole or course.is_poor(steps) or overdue():
                     break
         except InputError as error:
-            shown = ", ".join(f"{name}={value}" for name, value in params.items())
+            shown = ", ".join(f"{name}={value}" for name, value in params.items()) or "the untuned settings"
             raise InputError(f"In the trial of {shown}: {error}") from None
         with self.lock:
             return course.finish(number, params, steps, not whole, bench.group.rank == 0)
 
 
-def _dealt(asked: Asked, benches: Sequence[int]) -> list[list[int]]:
+def _cost(params: dict[str, Any]) -> int:
+    """A rough measure of a trial's time: its trees, by their depth."""
+    depth = params.get("max_depth") or (params.get("max_leaf_nodes") or 32).bit_length()
+    return (params.get("n_estimators") or 100) * (2 + depth)
+
+
+def _dealt(costs: dict[int, int], benches: Sequence[int]) -> list[list[int]]:
     """Each participant's trials, the longest first, so that the batch ends evenly."""
-    costs = {
-        number: (params.get("n_estimators") or 100)
-        * (2 + (params.get("max_depth") or (params.get("max_leaf_nodes") or 32).bit_length()))
-        for number, params in asked.items()
-    }
     hands: list[list[int]] = [[] for _ in benches]
-    for number in sorted(asked, key=lambda number: -costs[number]):
+    for number in sorted(costs, key=lambda number: -costs[number]):
         loads = [(sum(map(costs.__getitem__, hand)) / count, -count) for hand, count in zip(hands, benches)]
         hands[loads.index(min(loads))].append(number)
     return hands

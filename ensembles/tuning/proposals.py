@@ -11,7 +11,7 @@ from optuna.samplers import BaseSampler, GPSampler, GridSampler, RandomSampler, 
 
 from silvics.ensembles.tuning.space import Range, Space
 
-_RANDOM_TRIALS = 8  # before a model of the results takes over
+_RANDOM_TRIALS = 7  # before a model of the results takes over: with the untuned trial, the usual first batch
 _ASKING = Lock()  # Optuna's verbosity belongs to the whole process
 
 

@@ -9,6 +9,7 @@ from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.metrics import NAMES
 
 MOST_TRIALS = 10_000
+USUAL_TOLERANCE = 0.02
 
 
 class Search(BaseModel):
@@ -23,7 +24,7 @@ class Search(BaseModel):
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     metric: str | None = None
     pick: Literal["sweet-spot", "best"] = "sweet-spot"
-    tolerance: Annotated[float, Field(ge=0)] = 0.02
+    tolerance: Annotated[float, Field(ge=0)] | None = None
     prune: bool = True
     batch: Annotated[int, Field(ge=1, le=1000)] = 8
 

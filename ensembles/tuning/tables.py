@@ -27,15 +27,20 @@ def _twin(shard: Shard, space: Space) -> Shard:
     return twin
 
 
+def as_binned(table: Table) -> Table:
+    """The same rows and folds, for a fit whose state must not outlast it."""
+    return replace(table, shards=[_twin(shard, shard.space) for shard in table.shards])
+
+
 def for_training(table: Table, trained_rows: int) -> Table:
     """The rows that are held back stay in place with no weight, so boosting keeps their margins as it goes."""
-    shards = [_twin(shard, shard.space) for shard in table.shards]
-    for shard in shards:
+    table = as_binned(table)
+    for shard in table.shards:
         kept, weights, folds = trains(shard), shard.weights, shard.folds
         shard.weights, shard.folds = (shard.space.empty(len(shard), array.dtype) for array in (weights, folds))
         shard.weights[:], shard.folds[:] = weights * kept, np.where(kept, folds, UNUSED)
         shard.space.rest()
-    return replace(table, shards=shards, summary=replace(table.summary, rows=trained_rows))
+    return replace(table, summary=replace(table.summary, rows=trained_rows))
 
 
 def copies(group: Group, table: Table, count: int) -> list[Table]:
@@ -50,9 +55,8 @@ def _joined(shards: Sequence[Shard]) -> Shard:
         return np.concatenate([getattr(shard, name) for shard in shards], axis=-1)
 
     arrays = {name: along_rows(name) for name in ("codes", "y", "weights", "folds")}
-    whole = Shard(
-        0, 0, _Memory(), offsets=None if shards[0].offsets is None else along_rows("offsets"), held={}, **arrays
-    )
+    offsets = None if shards[0].offsets is None else along_rows("offsets")
+    whole = Shard(0, 0, _Memory(), offsets=offsets, held={}, **arrays)
     placed = [shard.cells._replace(rows=shard.cells.rows + np.int32(shard.start)) for shard in shards]
     cells = Cells._make(map(np.concatenate, zip(*placed)))
     order = np.argsort(cells.features, kind="stable")

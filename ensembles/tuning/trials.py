@@ -8,6 +8,7 @@ import numpy as np
 
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.learners import boosting
+from silvics.ensembles.learners.defaults import refitted
 from silvics.ensembles.learners.learner import Learner
 from silvics.ensembles.learners.rounds import State, states_of, visit
 from silvics.ensembles.losses import loss_of
@@ -63,6 +64,17 @@ class Bench:
         steps = self._boost(settings, parts) if isinstance(settings, Boosting) else self._fit(learner, settings, parts)
         for part, predictions in zip(parts, steps):
             yield self.gauge.score(self.group, metric, *predictions), part == 1
+
+    def untuned(self, settings: Boosting) -> dict[str, Any]:
+        """The parameters of a plain fit's last run, whose rounds it finds by stopping on the validation rows."""
+        table = self.table
+        start = boosting.starting_point(self.group, table, settings)
+        chosen = settings.model_copy(update=start["params"])
+        if not chosen.early_stopping:
+            return {}
+        rounds = boosting.run(self, table, chosen, start, boosting.STOPPING, start["params"]["n_estimators"])
+        refit = refitted(settings, chosen, rounds, len(start["base"]), table.summary.rows) if chosen.refit else {}
+        return start["params"] | {"n_estimators": rounds, "early_stopping": False} | refit
 
     def _share(self) -> None:
         for records in gather(self.group, self._fresh):

@@ -3,6 +3,7 @@ import pickle
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from nights import BY_KEY, night, write_days, write_job
 from stored_models import sample_rows
@@ -43,6 +44,7 @@ def test_the_command_publishes_the_pick_with_its_test_figure_and_plots(cli):
     ("flags", "message"),
     [
         ("--space max_dept=1,2", "Did you mean 'max_depth'"),
+        ("--space max_depth=3-8", "such as '0.01..0.3'"),
         ("--timeout soon", "not a span of time"),
         ("--metric rmse", "no metric 'rmse'"),
         ("--test-share 1", "share of test rows"),
@@ -66,6 +68,27 @@ def test_the_test_rows_cannot_change_the_search(frame):
     assert honest.fingerprint == flipped.fingerprint == silvics.train(rest, "late", params=params).fingerprint
     with pytest.raises(silvics.InputError, match="are the training rows"):
         silvics.tune(rest, "late", test=rest)
+
+
+@pytest.mark.parametrize("folds", [None, 2])
+def test_a_gap_that_accuracy_needs_is_allowed_unless_a_tolerance_is_stated(folds):
+    """With no noise in the target, the closest fit of the training rows is also the best on new ones."""
+    x = np.random.default_rng(0).random((900, 4))
+    rows = pd.DataFrame(x, columns=list("abcd")).assign(y=np.sin(9 * x[:, 0] * x[:, 1]) + np.cos(9 * x[:, 2] * x[:, 3]))
+    options = {"model": "tree", "trials": 8, "folds": folds}
+    usual, strict = silvics.tune(rows, "y", **options), silvics.tune(rows, "y", **options, tolerance=0.02)
+    untuned = usual.trials.valid[0]
+    assert usual.picked["valid"] <= untuned < strict.picked["valid"]
+
+
+def test_the_first_trial_is_the_untuned_model(frame):
+    rest, test = frame[:450], frame[450:]
+    tuned, untuned = silvics.tune(rest, "late", trials=1, test=test), silvics.train(rest, "late")
+    assert (tuned.fingerprint, tuned.picked["params"]) == (untuned.fingerprint, {})
+    assert "the untuned settings" in repr(tuned)
+    resolved = {name: untuned.params[name] for name in ("n_estimators", "learning_rate", "subsample", "max_features")}
+    stated = silvics.tune(rest, "late", params=resolved, space={"max_cuts": [untuned.params["max_cuts"]]}, test=test)
+    assert tuned.picked["valid"] == stated.picked["valid"]
 
 
 def test_a_tuned_model_takes_its_search_into_a_store(tmp_path):

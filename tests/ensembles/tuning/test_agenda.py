@@ -50,13 +50,16 @@ def test_a_grid_takes_four_values_of_a_range():
     assert agenda_of(method="grid", space={"learning_rate": "0.001..1"}).space == {
         "learning_rate": [0.001, 0.01, 0.1, 1]
     }
-    assert agenda_of(method="grid").count == 64
+    assert agenda_of(method="grid").count == 1 + 64  # the untuned trial comes first
 
 
-def test_tpe_closes_in_on_what_scores_well():
+@pytest.mark.parametrize(("method", "batches"), [("tpe", 6), ("gp", 3)])
+def test_a_model_of_the_results_closes_in_on_what_scores_well(method, batches):
+    if method == "gp":
+        pytest.importorskip("torch")
     space, past = {"x": Range(0.0, 1.0)}, []
-    for batch in range(6):
-        past += [(params, -abs(params["x"] - 0.8)) for params in propose("tpe", space, batch, past, 8)]
+    for batch in range(batches):
+        past += [(params, -abs(params["x"] - 0.8)) for params in propose(method, space, batch, past, 8)]
     assert sum(value for _, value in past[-16:]) / 16 > sum(value for _, value in past[:8]) / 8 / 2
 
 

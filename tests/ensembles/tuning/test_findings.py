@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -56,6 +57,30 @@ def test_a_forest_is_judged_by_its_validation_score_alone():
     found = findings_of((0.75, 0.74), (0.95, 0.80), (1.0, 0.77), (1.0, 0.795), rule=Rule("auc", 0.02, averaged=True))
     assert found.picked is found.top is found.trials[1]
     assert zones(found) == ["underfit", "sweet spot", "overfit", "sweet spot"]
+
+
+def after_untuned(*pairs):
+    """The first pair is the untuned trial's."""
+    found = findings_of(*pairs)
+    trials = (replace(found.trials[0], params={}), *found.trials[1:])
+    return replace(found, rule=found.rule.widened(trials), trials=trials)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "picked", "untuned_gap"),
+    [
+        ([(0.85, 0.74), (0.75, 0.75), (0.81, 0.76)], 1, None),  # the honest score is no loss against not tuning
+        ([(0.90, 0.80), (0.75, 0.75), (0.88, 0.81), (0.99, 0.82)], 2, 0.1),
+        ([(0.90, 0.80), (0.75, 0.75), (0.88, 0.801)], 0, 0.1),  # a lead that chance explains
+        ([(0.90, 0.80), (0.75, 0.75)], 0, 0.1),
+    ],
+)
+def test_the_pick_never_validates_worse_than_the_untuned_settings(pairs, picked, untuned_gap):
+    found = after_untuned(*pairs)
+    assert (found.picked.number, found.rule.untuned_gap) == (picked, pytest.approx(untuned_gap))
+    assert found.zone(found.picked) == "sweet spot"
+    assert ("their gap of 0.1000 is allowed" in search_text(found)) == (untuned_gap is not None)
+    assert Findings.from_json(json.loads(json.dumps(found.as_json()))) == found
 
 
 def test_a_pruned_trial_is_never_picked():

@@ -38,6 +38,7 @@ def results(findings):
     ("kind", "target", "params"),
     [
         ("boosting", "flag", QUICK),
+        ("boosting", "amount", {"learning_rate": 0.5, "max_leaf_nodes": 4}),  # the untuned trial counts its rounds
         ("boosting", "grade", {"n_estimators": 6}),
         ("forest", "amount", {"n_estimators": 6}),
     ],
@@ -79,6 +80,20 @@ def test_scores_are_those_of_a_model_trained_without_the_validation_rows(kind):
     expected = [roc_auc_score(y[rows], scores[rows], sample_weight=x.w[rows]) for rows in (~held, held)]
     assert [found.picked.score.train, found.picked.score.valid] == pytest.approx(expected, abs=1e-3)
     assert 0.02 < found.picked.score.error < 0.06
+
+
+def test_a_grid_of_the_learners_own_space_follows_the_untuned_trial():
+    found = search(source_of(), "tree", {}, method="grid")
+    assert found.trials[0].untuned
+    assert len({repr(trial.params) for trial in found.trials}) == len(found.trials) == 1 + 4 * 4
+
+
+def test_gaussian_processes_search_alike_however_trials_are_spread():
+    pytest.importorskip("torch")
+    options = {"method": "gp", "trials": 11, "space": {"max_depth": "1..8", "criterion": ["gini", "entropy"]}}
+    found = search(source_of(), "tree", {}, **options)
+    assert (found.method, len(found.trials)) == ("gp", 11)
+    assert results(search(source_of(), "tree", {}, layout={"participants": 2}, **options)) == results(found)
 
 
 def test_class_weights_steer_training_but_not_the_score():
