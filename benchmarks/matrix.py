@@ -10,6 +10,7 @@ import argparse
 import json
 import secrets
 import tempfile
+import time
 import warnings
 from fnmatch import fnmatch
 from pathlib import Path
@@ -53,10 +54,11 @@ def main() -> None:
     OUTPUT.mkdir(parents=True, exist_ok=True)
     results = []
     for cell in chosen:
+        began = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
             figures = race(cell.rivals(Path(folder)), always=tuple(AIMS[cell.section].floors))
         results.append(page.Result(cell.section, cell.name, cell.work, figures))
-        print(page.line(results[-1]), flush=True)
+        print(page.line(results[-1]), f"{time.monotonic() - began:.0f} s", flush=True)
         (OUTPUT / "figures.json").write_text(json.dumps(results))
     (OUTPUT / "matrix.md").write_text(tables := page.markdown(results))
     page.chart(results, OUTPUT / "matrix.svg")

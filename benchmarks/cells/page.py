@@ -62,6 +62,9 @@ def _verdict(key: str, results: Sequence[Result]) -> dict[str, str]:
     ratios = [aim.ratios(result.figures) for result in results]
     by_peer = {peer: found for peer in aim.floors if (found := [cell[peer] for cell in ratios if peer in cell])}
     spans = [_span(found) + ("" if peer == FASTEST else f" {peer}") for peer, found in by_peer.items()]
+    with_onedal = [result.ratio for result in results if "oneDAL" in result.figures]
+    if aim.mean and 0 < len(with_onedal) < len(results):
+        spans.append(f"{geometric_mean(with_onedal):.1f}x in the {len(with_onedal)} cells that oneDAL can run")
     missed = sum(any(aim.misses(result.figures)) for result in results)
     short = aim.mean and geometric_mean(by_peer[FASTEST]) < aim.mean
     return {

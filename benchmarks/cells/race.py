@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -48,12 +49,21 @@ def fastest_peer(figures: Mapping[str, Figures]) -> str:
 
 
 def race(rivals: Rivals, always: tuple[str, ...] = ()) -> dict[str, Figures]:
-    """Everybody runs once. Then Silvics, the peers named `always`, and any that could be the fastest take turns."""
-    samples: dict[str, list[tuple[float, float]]] = {name: [] for name in rivals}
+    """Everybody runs once. Then Silvics, the peers named `always`, and any that could be the fastest take turns.
+
+    A peer that fails is reported, and keeps the runs that it finished.
+    """
+    samples: dict[str, list[tuple[float, float]]] = defaultdict(list)
     losses = {}
 
     def take_turn(name: str) -> None:
-        run = rivals[name]()
+        try:
+            run = rivals[name]()
+        except Exception as error:
+            if name == OURS:
+                raise
+            print(f"{name} failed: {error!r}", flush=True)
+            return
         samples[name].append((run.seconds, run.megabytes))
         if name not in losses:
             losses[name] = run.test_loss()
@@ -69,7 +79,7 @@ def race(rivals: Rivals, always: tuple[str, ...] = ()) -> dict[str, Figures]:
         take_turn(name)
     first = figures()
     pace = first[fastest_peer(first)].seconds if len(first) > 1 else first[OURS].seconds
-    runners = [name for name in rivals if name in (OURS, *always) or first[name].seconds <= _OUT_OF_THE_RACE * pace]
+    runners = [name for name in first if name in (OURS, *always) or first[name].seconds <= _OUT_OF_THE_RACE * pace]
     for _ in range((_SHORT_TURNS if pace < 0.3 else _TURNS) - 1):
         for name in runners:
             take_turn(name)
