@@ -52,7 +52,7 @@ class State:
 def bytes_per_row(features: int) -> int:
     """For one output: the codes again by row, the order, the margin, the pair and two flags."""
     panels, width = panel_shape(features)
-    return panels * width + 22
+    return panels * width + 20
 
 
 def states_of(table: Table, outputs: int) -> list[State]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
+from silvics.ensembles.lanes import aligned
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.synced import state
 from silvics.ensembles.trees.synced.exchange import post_of
-from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
+from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS, RUN_ROWS
 from silvics.ensembles.trees.synced.phases import (
     APPLY,
     BEGIN,
@@ -26,7 +27,7 @@ from silvics.ensembles.trees.synced.phases import (
     SEARCH,
     advance,
 )
-from silvics.ensembles.trees.synced.rows import first_cells, panel_shape, rows_of, stored_order
+from silvics.ensembles.trees.synced.rows import Places, first_cells, rows_of, stored_order
 from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_ROWS, SPLIT, Growth
 
 MOST_LEAVES = 1 << 16
@@ -77,11 +78,12 @@ class Grower:
         self.alone = self.group.size == len(self.growing) == 1
         cells = sum(len(self.shards[at]) for at in self.growing) * len(layout)
         self.threads = crew.size if cells >= _LEAST_SHARED_CELLS else 1
-        self.growth = _growth(site, table, self.threads, rules, planes, self.alone)
+        places = Places.of(layout)
+        self.growth = _growth(site, table, places, self.threads, rules, planes, self.alone)
         self.rules, self.features = self.growth.rules[0], self.growth.features
         if monotone is not None:
             self.features["monotone"], self.rules["constrained"] = monotone[self.order], monotone.any()
-        self.rows = [rows_of(shard, layout, crew, len(self.growth.nodes), planes) for shard in self.shards]
+        self.rows = [rows_of(shard, layout, places, crew, len(self.growth.nodes), planes) for shard in self.shards]
         self.hessian_bits = min(_BITS, 62 - table.summary.rows.bit_length() - int(self.rules["count_bits"]))
         self.may_pack = planes == 1 and table.summary.rows >= _LEAST_PACKED_ROWS
         # Each participant searches the features in an even share of the cells.
@@ -169,7 +171,7 @@ def _unit(largest: float, bits: int) -> float:
     return math.ldexp(1, max(math.frexp(math.nextafter(largest, 0))[1] - bits, -126))
 
 
-def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
+def _growth(site: Site, table: Table, places: Places, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
     layout, rows = table.encoding.layout, table.summary.rows
     order, starts = stored_order(layout), first_cells(layout)
     depth = rules.max_depth or MOST_LEAVES
@@ -194,13 +196,16 @@ def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, a
     features = np.zeros(len(layout), state.FEATURE)
     features["first_cell"], features["size"] = starts[:-2], layout.sizes[order]
     features["categorical"], features["zero_code"] = layout.categorical[order], layout.zero_codes[order]
-    panels, nodes = panel_shape(int((~layout.sparse).sum()))[0] + 1, 4 * leaves
+    dense = features[: len(places.columns)]
+    dense["column"], dense["stride"] = places.columns % state.PANEL_COLUMNS, places.strides
+    panels, nodes = places.panels(len(layout)), 4 * leaves
     return Growth(
         settings,
         np.zeros(1, state.PROGRESS),
         np.zeros(64, np.int64),
         features,
         starts,
+        panels,
         nodes=np.zeros(nodes, state.NODE),
         splits=np.zeros(nodes, SPLIT),
         heap=np.zeros(nodes, np.int64),
@@ -208,13 +213,14 @@ def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, a
         candidates=np.zeros((4 * batch, threads * -(-slot_bytes // (_RUN_BYTES * threads * site.group.size))), SPLIT),
         histograms=np.empty((threads + slots, planes, int(starts[-1]), 2), np.int64),
         free=np.zeros(slots, np.int64),
-        marks=np.zeros(2 * batch * panels, np.int64),
+        marks=np.zeros(2 * batch * len(panels), np.int64),
         tree=np.zeros(leaves, SPLIT),
-        sums=np.zeros((threads, 4, 256), np.int64),
-        merged=np.zeros((threads, 256, 2), np.int64),
-        gains=np.zeros((threads, 4, 256)),
+        sums=aligned((threads, 4, 256), np.int64),
+        copies=aligned((threads, 2, 256, 2), np.int64),
+        gains=aligned((threads, 4, 256), np.float64),
         spans=np.zeros((threads, leaves, 2), np.int64),
-        words=np.zeros((threads, state.PANEL_FEATURES * state.WORDS_A_FEATURE), np.int64),
-        spare=np.zeros((threads, BLOCK_ROWS), np.uint32),
+        tallies=aligned((threads, planes, 2 * (state.PANEL_COLUMNS + 1) * state.CELLS_A_COLUMN), np.int64),
+        runs=np.zeros((threads, RUN_ROWS), np.uint32),
+        spare=np.zeros((threads, BLOCK_ROWS + 8), np.uint16),
         codes=np.zeros((threads, 256 + BLOCK_ROWS), np.uint8),
     )

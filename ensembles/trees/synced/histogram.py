@@ -12,7 +12,9 @@ from silvics.ensembles.intrinsics import (
     yield_core,
 )
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.trees.synced.state import PANEL_FEATURES, WORDS_A_FEATURE, Growth, Records, Rows
+from silvics.ensembles.lanes import load, repeated, store
+from silvics.ensembles.trees.synced.state import CELLS_A_COLUMN, PANEL_COLUMNS, Growth, Record, Records, Rows
+from silvics.ensembles.trees.synced.vectors import LANES, load_cells, signed_shift, store_cells
 
 EMPTY, FILLED, BUSY = 0, 1, 2
 PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS, _RUN_BITS = 15, 12, 12
@@ -54,66 +56,91 @@ def share_out(growth: Growth, rows: Rows) -> int:
     return tasks
 
 
+@kernel(inline=True)
+def _row(order: np.ndarray, at: int, panel: np.ndarray, pairs: np.ndarray) -> int:
+    """Row number `at` of a run, while a later one is fetched."""
+    ahead = uint64(order[min(at + uint64(_AHEAD), uint64(order.size - 1))])
+    prefetch(panel, ahead * uint64(panel.shape[1]))
+    prefetch(pairs, ahead + ahead)
+    return uint64(order[at])
+
+
 @kernel(inner=True)
-def _add_dense(
-    cells: np.ndarray,
-    first_cells: np.ndarray,
+def _add_cells(
+    tally: np.ndarray,
+    columns: int,
     panel: np.ndarray,
     pairs: np.ndarray,
     planes: np.ndarray,
     order: np.ndarray,
     count_bits: int,
 ) -> None:
-    size, width, features = uint64(order.size), uint64(panel.shape[1]), uint64(first_cells.size)
-    fours = features & ~uint64(3)
-    for at in range(size):
-        ahead, row = uint64(order[min(at + uint64(_AHEAD), size - uint64(1))]), uint64(order[at])
-        prefetch(panel, ahead * width)
-        prefetch(pairs, ahead + ahead)
+    """Columns go four at a time, so a panel's padding may add to its code 0."""
+    for at in range(uint64(order.size)):
+        row = _row(order, at, panel, pairs)
         cell, codes = widened(pairs, row, count_bits), panel[row]
-        plane = cells[uint64(planes[row]) if planes.size else uint64(0)]
-        feature = uint64(0)
-        while feature < fours:
-            for step in range(uint64(4)):
-                add_cell(plane, first_cells[feature + step], codes[feature + step], cell)
-            feature += uint64(4)
-        while feature < features:
-            add_cell(plane, first_cells[feature], codes[feature], cell)
-            feature += uint64(1)
+        plane = tally[uint64(planes[row]) if planes.size else uint64(0)]
+        for four in range(uint64(0), uint64(PANEL_COLUMNS), uint64(4)):
+            if four >= uint64(columns):
+                break
+            for column in range(four, four + uint64(4)):
+                add_cell(plane, column * uint64(CELLS_A_COLUMN), codes[column], cell)
 
 
 @kernel(inner=True)
-def _add_packed(words: np.ndarray, features: int, panel: np.ndarray, pairs: np.ndarray, order: np.ndarray) -> None:
-    """Like `_add_dense`, in cells of one word: half the size, so that most of a panel's stay in the nearest cache."""
-    size, width, fours = uint64(order.size), uint64(panel.shape[1]), uint64(features + 3) & ~uint64(3)
-    for at in range(size):
-        ahead, row = uint64(order[min(at + uint64(_AHEAD), size - uint64(1))]), uint64(order[at])
-        prefetch(panel, ahead * width)
-        prefetch(pairs, ahead + ahead)
+def _add_words(tally: np.ndarray, columns: int, panel: np.ndarray, pairs: np.ndarray, order: np.ndarray) -> None:
+    """Like `_add_cells`, in cells of one word: half the size, so that most of a panel's stay in the nearest cache."""
+    for at in range(uint64(order.size)):
+        row = _row(order, at, panel, pairs)
         word = (int64(pairs[row + row]) << _GRADIENT_SHIFT) + (int64(pairs[row + row + uint64(1)]) << _RUN_BITS) + 1
         codes = panel[row]
-        for four in range(uint64(0), uint64(PANEL_FEATURES), uint64(4)):
-            if four >= fours:
+        for four in range(uint64(0), uint64(PANEL_COLUMNS), uint64(4)):
+            if four >= uint64(columns):
                 break
-            for feature in range(four, four + uint64(4)):
-                words[feature * uint64(WORDS_A_FEATURE) + uint64(codes[feature])] += word
+            for column in range(four, four + uint64(4)):
+                tally[column * uint64(CELLS_A_COLUMN) + uint64(codes[column])] += word
 
 
 @kernel(inner=True)
-def _unpack(words: np.ndarray, first_cells: np.ndarray, cells: np.ndarray, count_bits: int) -> None:
-    """Move the packed sums into whole cells, and leave zeros. A panel's padding only ever adds to code 0."""
-    counted = RUN_ROWS if count_bits else 0
-    for feature in range(PANEL_FEATURES):
-        source = words[feature * WORDS_A_FEATURE :]
-        if feature + 1 < first_cells.size:
-            first = first_cells[feature]
-            for code in range(first_cells[feature + 1] - first):
-                word, source[code] = source[code], 0
-                cells[first + code, 0] += word >> _GRADIENT_SHIFT
-                cells[first + code, 1] += ((word & ((1 << _GRADIENT_SHIFT) - 1)) >> _RUN_BITS << count_bits) + (
-                    word & counted
-                )
-        source[0] = 0
+def _peel(sums: np.ndarray, size: int, stride: int, words: int, out: np.ndarray) -> None:
+    """Take a column's last feature off it: add up that feature's cells in `out`, and the others' in the first cells."""
+    block = uint64(stride * words)
+    for code in range(uint64(size)):
+        for word in range(uint64(words)):
+            total = 0
+            for low in range(word, block, uint64(words)):
+                term, sums[code * block + low] = sums[code * block + low], 0
+                sums[low] += term
+                total += term
+            out[code * uint64(words) + word] = total
+
+
+@kernel(inner=True)
+def _unload(tally: np.ndarray, features: Records, rules: Record, cells: np.ndarray, kept: int) -> None:
+    """Move a panel's sums to its features' cells, on top of what they hold if `kept`, and leave zeros."""
+    words, bits = 2 - rules.packed, rules.count_bits
+    counted, peeled = RUN_ROWS if bits else 0, tally[PANEL_COLUMNS * CELLS_A_COLUMN * words :]
+    for index in range(len(features) - 1, -1, -1):
+        feature = features[index]
+        sums, out = tally[feature.column * CELLS_A_COLUMN * words :], cells[feature.first_cell :]
+        if feature.stride > 1:
+            _peel(sums, feature.size, feature.stride, words, peeled)
+            sums = peeled
+        for code in range(0, feature.size, LANES):
+            if words == 1:
+                word = load(sums, code)
+                gradients = signed_shift(word, _GRADIENT_SHIFT)
+                hessians = ((word & ((1 << _GRADIENT_SHIFT) - 1)) >> _RUN_BITS << bits) + (word & counted)
+            else:
+                gradients, hessians = load_cells(sums, code, 256)
+                store(sums, 2 * code + LANES, repeated(int64(0)))
+            store(sums, words * code, repeated(int64(0)))
+            if kept:
+                held = load_cells(out, code, feature.size)
+                gradients, hessians = gradients + held[0], hessians + held[1]
+            store_cells(out, code, feature.size, gradients, hessians)
+    for column in range(PANEL_COLUMNS):
+        tally[column * CELLS_A_COLUMN * words] = tally[column * CELLS_A_COLUMN * words + words - 1] = 0
 
 
 @kernel(inline=True)
@@ -158,22 +185,23 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
     index = growth.progress[0].jobs - 1
     while growth.jobs[index].first_task > task:
         index -= 1
-    job, dense, width, blocks = growth.jobs[index], len(rows.by_column), rows.by_row.shape[2], rows.bounds.shape[1]
+    job, rules, blocks = growth.jobs[index], growth.rules[0], rows.bounds.shape[1]
     panel, part = divmod(task - job.first_task, job.parts)
     is_sparse, mark = panel == len(rows.by_row), index * _panels(rows) + panel
-    begin, end = (dense, len(growth.features) + 1) if is_sparse else (panel * width, min(dense, (panel + 1) * width))
-    first, last = int64(growth.first_cells[begin]), int64(growth.first_cells[end])
-    whole = growth.histograms[growth.nodes[job.built].slot]
+    begin, end, columns = growth.panels[panel, 0], growth.panels[panel, 1], growth.panels[panel, 2]
+    first, last = int64(growth.first_cells[begin]), int64(growth.first_cells[end + is_sparse])
+    whole, features = growth.histograms[growth.nodes[job.built].slot], growth.features[begin:end]
     cells = whole if job.parts == 1 else growth.histograms[thread]
-    if job.parts > 1 or growth.marks[mark] == EMPTY:
+    kept = int64(job.parts == 1 and growth.marks[mark] != EMPTY)
+    if is_sparse and not kept:
         combine(cells, int64(0), cells, int64(0), first, last)
-    rules, run, size = growth.rules[0], growth.spare[thread][:RUN_ROWS], 0
+    tally, run, size = growth.tallies[thread], growth.runs[thread], 0
     block, stop = blocks * part // job.parts, blocks * (part + 1) // job.parts
     at = rows.bounds[job.built, block, 0]
     while block < stop:  # the rows are listed a run at a time, so that prefetching does not pause between blocks
-        taken = min(rows.bounds[job.built, block, 1] - at, RUN_ROWS - size)
+        taken, base = min(rows.bounds[job.built, block, 1] - at, RUN_ROWS - size), rows.blocks[block]
         for step in range(uint64(taken)):
-            run[uint64(size) + step] = rows.order[uint64(at) + step]
+            run[uint64(size) + step] = base + rows.order[uint64(at) + step]
         size, at = size + taken, at + taken
         if size < RUN_ROWS:
             block += 1
@@ -182,15 +210,17 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
                 continue
         if is_sparse:
             _add_sparse(cells, rows, pairs, run[:size], rules.count_bits)
-        elif rules.packed and size * (end - begin) > 2 * (last - first):
-            _add_packed(growth.words[thread], end - begin, rows.by_row[panel], pairs, run[:size])
-            _unpack(growth.words[thread], growth.first_cells[begin : end + 1], cells[0], rules.count_bits)
+        elif rules.packed:
+            _add_words(tally[0], columns, rows.by_row[panel], pairs, run[:size])
         else:
-            first_cells = growth.first_cells[begin:end]
-            _add_dense(cells, first_cells, rows.by_row[panel], pairs, rows.planes, run[:size], rules.count_bits)
+            _add_cells(tally, columns, rows.by_row[panel], pairs, rows.planes, run[:size], rules.count_bits)
+        if not is_sparse and (rules.packed or block == stop):
+            for plane in range(len(cells)):
+                _unload(tally[plane], features, rules, cells[plane], kept)
+            kept = 1
         size = 0
     if is_sparse:
-        _fill_zeros(cells, growth.features[dense:])
+        _fill_zeros(cells, features)
     if job.parts == 1:
         growth.marks[mark] = FILLED
         return

@@ -1,33 +1,56 @@
 """Moving a block's rows down a tree."""
 
 import numpy as np
-from numba import float32, int32, int64, uint32, uint64
+from numba import float32, int32, int64, uint64
 
 from silvics.ensembles.exact import uniform
-from silvics.ensembles.intrinsics import as_float32
+from silvics.ensembles.intrinsics import as_float32, prefetch
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
+from silvics.ensembles.trees.synced.vectors import LANES, copy_chosen
+
+_BITS_AS_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
+
+
+@kernel(inner=True)
+def _stable_partition(order: np.ndarray, column: np.ndarray, goes_left: np.ndarray, spare: np.ndarray) -> int:
+    """Put first the rows whose code has a 1 in `goes_left`, and return how many. Nothing branches on a row."""
+    left, whole = 0, order.size & -LANES
+    for at in range(0, whole, LANES):
+        chosen = 0
+        for step in range(LANES - 1, -1, -1):
+            chosen = 2 * chosen + goes_left[column[order[uint64(at + step)]]]
+        copy_chosen(order, at, chosen ^ 255, spare, at - left)
+        left += copy_chosen(order, at, chosen, order, left)
+    for at in range(whole, order.size):
+        order[uint64(left)] = spare[uint64(at - left)] = row = order[uint64(at)]
+        left += goes_left[column[row]]
+    for at in range(uint64(order.size - left)):
+        order[uint64(left) + at] = spare[at]
+    return left
 
 
 @kernel(inline=True)
-def open_block(rules: Record, rows: Rows, pairs: np.ndarray, block: int) -> None:
+def open_block(growth: Growth, rows: Rows, pairs: np.ndarray, block: int, thread: int) -> None:
     """Put the active rows first, and turn the float32 gradient and hessian in each pair into integers.
 
     Hessians round up, so that no step comes out too long, or at random where few bits are left for them.
     """
-    start, stop = uint64(rows.blocks[block]), uint64(rows.blocks[block + 1])
-    order, active, growing = rows.order, rows.active, uint64(not rules.replaying)
-    left, right = start, stop - uint64(1)
-    for row in range(start, stop):
-        order[left] = order[right] = uint32(row)
-        chosen = uint64(active[row]) & growing
-        left, right = left + chosen, right + chosen - uint64(1)
-    rows.bounds[0, block, 0], rows.bounds[0, block, 1] = start, left
-    if left == start:
+    rules, start, stop = growth.rules[0], rows.blocks[block], rows.blocks[block + 1]
+    order, active, goes_left = rows.order[start:stop], rows.active[start:stop].view(np.uint8), growth.codes[thread]
+    everyone = True
+    for row in range(uint64(order.size)):
+        order[row] = row
+        everyone &= active[row] != 0
+    goes_left[0], goes_left[1], size = 0, 1, 0 if rules.replaying else order.size
+    if size and not everyone:
+        size = _stable_partition(order, active, goes_left, growth.spare[thread])
+    rows.bounds[0, block, 0], rows.bounds[0, block, 1] = start, start + size
+    if not size:
         return
     gradient_scale, hessian_scale = float32(1 / rules.gradient_unit), float32(1 / rules.hessian_unit)
     dithered, key = rules.dithered, rules.key
-    for row in range(start, stop):
+    for row in range(uint64(start), uint64(stop)):
         at = row + row
         hessian = as_float32(pairs[at + uint64(1)]) * hessian_scale
         if dithered:
@@ -47,20 +70,6 @@ def _first_at_least(ordered: np.ndarray, low: int, high: int, value: int) -> int
 
 
 @kernel(inner=True)
-def _stable_partition(order: np.ndarray, column: np.ndarray, base: int, sides: np.ndarray, spare: np.ndarray) -> int:
-    """Each row is written to both sides, and only one side moves on, so nothing branches."""
-    left = right = uint64(0)
-    for at in range(uint64(order.size)):
-        row = order[at]
-        side = uint64(sides[column[uint64(row) - uint64(base)]])
-        order[left] = spare[right] = row
-        left, right = left + uint64(1) - side, right + side
-    for at in range(right):
-        order[left + at] = spare[at]
-    return int64(left)
-
-
-@kernel(inner=True)
 def route(
     split: Record,
     features: Records,
@@ -74,28 +83,28 @@ def route(
 ) -> int:
     """Partition `order[start:stop]` by a split, and return where the right side begins.
 
-    Given `out`, write each row's leaf value there instead. A sparse column is laid out in `codes`, relative to its
-    zero code so that the room is all 0 between uses.
+    Given the block's `out`, write each row's leaf value there instead. A sparse column is laid out in `codes`, as
+    whether each row parts from the zeros, so that the room is all 0 between uses.
     """
-    order, sides, sparse = rows.order[start:stop], codes[:256], split.feature - len(rows.by_column)
-    zero_code, base, first, last = 0, 0, 0, 0
+    order, goes_left, sparse = rows.order[start:stop], codes[:256], split.feature - len(rows.by_column)
+    eights, base, first, last = goes_left.view(np.int64), rows.blocks[block], 0, 0
+    for byte in range(32):
+        eights[byte] = _BITS_AS_BYTES[split.goes_left[byte]]
     if sparse < 0:
-        column = rows.by_column[split.feature]
+        column = rows.by_column[split.feature][base:]
     else:
-        zero_code, base, column = features[split.feature].zero_code, rows.blocks[block], codes[256:]
-        end = rows.column_starts[sparse + 1]
+        column, zeros, end = codes[256:], goes_left[features[split.feature].zero_code], rows.column_starts[sparse + 1]
         first = _first_at_least(rows.cell_rows, rows.column_starts[sparse], end, base)
         last = _first_at_least(rows.cell_rows, first, end, rows.blocks[block + 1])
-    for at in range(uint64(first), uint64(last)):
-        column[uint64(rows.cell_rows[at] - base)] = rows.cell_codes[at] ^ zero_code
-    for code in range(uint64(features[split.feature].size)):
-        sides[code ^ uint64(zero_code)] = ~(split.goes_left[code >> uint64(3)] >> (code & uint64(7))) & uint64(1)
+        for at in range(uint64(first), uint64(last)):
+            column[uint64(rows.cell_rows[at] - base)] = goes_left[rows.cell_codes[at]] ^ zeros
+        goes_left[0], goes_left[1] = zeros, 1 - zeros
     middle, values = start, split.values
     if out.size:
         for row in order:
-            out[row] = values[sides[column[uint64(row) - uint64(base)]]]
+            out[row] = values[goes_left[column[row]] ^ uint64(1)]
     else:
-        middle += _stable_partition(order, column, base, sides, spare)
+        middle += _stable_partition(order, column, goes_left, spare)
     for at in range(uint64(first), uint64(last)):
         column[uint64(rows.cell_rows[at] - base)] = 0
     return middle
@@ -120,6 +129,9 @@ def apply_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
     """Write each row's leaf value. The active rows are mostly in place already, and the idle ones are moved now."""
     spans, codes, spare = growth.spans[thread], growth.codes[thread], growth.spare[thread]
     limits = (rows.blocks[block], int64(rows.bounds[0, block, 1]), rows.blocks[block + 1])
+    out = out[limits[0] : limits[2]]
+    for row in range(0, out.size, 8):  # leaves write all over the block, and one sweep fetches it sooner
+        prefetch(out, row)
     for idle in range(2):
         spans[0, 0], spans[0, 1] = limits[idle], limits[idle + 1]
         for index in range(growth.progress[0].size):

@@ -35,7 +35,7 @@ def _search_run(growth: Growth, post: Post, task: int, thread: int) -> None:
     start, stop = int64(growth.first_cells[first]), int64(growth.first_cells[last])
     add_received(post, index, growth.nodes[job.built].slot, start, stop, rules.count_bits)
     built = growth.histograms[growth.nodes[job.built].slot]
-    scratch = (growth.sums[thread], growth.gains[thread], growth.merged[thread])
+    scratch = (growth.sums[thread], growth.gains[thread], growth.copies[thread])
     for side in range(1 + (job.derived != NO_NODE)):
         node = growth.nodes[job.derived if side else job.built]
         cells, candidate = growth.histograms[node.slot], growth.candidates[2 * index + side, run]
@@ -106,7 +106,7 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
                 elif progress.phase == APPLY:
                     apply_block(growth, rows, out, task, thread)
                 elif progress.nodes == 1:
-                    open_block(growth.rules[0], rows, pairs, task)
+                    open_block(growth, rows, pairs, task, thread)
                 else:
                     split_block(growth, rows, out, task, thread)
                 atomic_add(tickets, DONE, 1)

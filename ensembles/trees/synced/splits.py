@@ -6,10 +6,12 @@ from numba import int64, uint64
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.lanes import load, repeated, store, where
 from silvics.ensembles.trees.synced.state import Record, Records
+from silvics.ensembles.trees.synced.vectors import LANES, floats, highest, load_cells, running
 
-# Rows of a thread's `sums`: the codes in use and their running sums, and categories in order.
-_CODES, _GRADIENTS, _HESSIANS, _SORTED = 0, 1, 2, 3
+# Rows of a thread's `sums`. For each cut: the last code on its left, and the sums there. Then keys to sort codes by.
+_CODES, _GRADIENTS, _HESSIANS, _KEYS = range(4)
 _ROUNDING = 1e-11  # a gain below this share of the node's score is rounding error
 
 
@@ -20,38 +22,69 @@ def _shrunk(gradient: float, l1: float) -> float:
 
 @kernel(inline=True)
 def _value(gradient: float, hessian: float, lower: float, upper: float) -> float:
-    return min(max(-gradient / hessian, lower), upper)
+    return min(max(-1.0 * gradient / hessian, lower), upper)
 
 
 @kernel(inline=True)
 def _score(gradient: float, hessian: float, value: float) -> float:
     """Twice the fall in loss from taking this step. For the Newton step it is gradient squared over hessian."""
-    return -value * (2 * gradient + hessian * value)
+    return -1.0 * value * (2 * gradient + hessian * value)
 
 
 @kernel(inner=True)
-def _accumulate(cells: np.ndarray, categorical: int, rules: Record, sums: np.ndarray, keys: np.ndarray) -> int:
-    """List the codes in use with running sums, categories in order of their step. Returns how many."""
-    size = uint64(len(cells))
-    if categorical:
-        for code in range(uint64(1), size):
-            hessian = (cells[code, 1] >> rules.count_bits) * rules.hessian_unit + rules.category_l2 + 1e-300
-            key, at = cells[code, 0] * rules.gradient_unit / hessian, code
-            while at > 1 and keys[at - uint64(1)] > key:
-                keys[at], sums[_SORTED, at] = keys[at - uint64(1)], sums[_SORTED, at - uint64(1)]
-                at -= uint64(1)
-            keys[at], sums[_SORTED, at] = key, code
-    used, gradients, hessians = uint64(0), 0, 0
-    for at in range(uint64(1), size):
-        code = uint64(sums[_SORTED, at]) if categorical else at
-        gradient, hessian = cells[code, 0], cells[code, 1]
-        gradients, hessians = gradients + gradient, hessians + hessian
-        sums[_CODES, used], sums[_GRADIENTS, used], sums[_HESSIANS, used] = code, gradients, hessians
-        used += uint64((gradient | hessian) != 0)
-    return int64(used)
+def _order_categories(cells: np.ndarray, rules: Record, sums: np.ndarray, ordered: np.ndarray) -> int:
+    """Copy the cells of the categories in use to `ordered`, by their step, and return how many.
+
+    A key's last byte is its code, so no two are equal, and each one's place is the number of lesser keys.
+    """
+    keys, places, used = sums[_KEYS], sums[_GRADIENTS], 0
+    for code in range(1, len(cells)):
+        hessian = (cells[code, 1] >> rules.count_bits) * rules.hessian_unit + rules.category_l2 + 1e-300
+        size = float_bits(abs(cells[code, 0] * rules.gradient_unit / hessian)) & ~255
+        keys[used] = (-size if cells[code, 0] < 0 else size) + code
+        used += (cells[code, 0] | cells[code, 1]) != 0
+    for at in range(0, used, LANES):
+        own, lesser = load(keys, at), repeated(int64(0))
+        for other in range(uint64(used)):
+            lesser = where(own > keys[other], lesser + 1, lesser)
+        store(places, at, lesser)
+    for at in range(uint64(used)):
+        code, place = uint64(keys[at] & 255), uint64(places[at])
+        sums[_CODES, place], ordered[place, 0], ordered[place, 1] = code, cells[code, 0], cells[code, 1]
+    return used
+
+
+@kernel(inline=True)
+def _accumulate(cells: np.ndarray, sums: np.ndarray) -> None:
+    """Running sums, with the last repeated to fill its vector."""
+    gradients = hessians = repeated(int64(0))
+    for at in range(0, len(cells), LANES):
+        gradient, hessian = load_cells(cells, at, len(cells))
+        gradients, hessians = running(gradients, gradient), running(hessians, hessian)
+        store(sums[_GRADIENTS], at, gradients)
+        store(sums[_HESSIANS], at, hessians)
 
 
 @kernel(inner=True)
+def _draw_cuts(cells: np.ndarray, wanted: int, phase: float, sums: np.ndarray) -> int:
+    """Keep only some cuts, evenly spaced among the codes in use, and that after the last. Returns how many."""
+    codes, used = sums[_CODES], uint64(0)
+    for code in range(uint64(1), uint64(len(cells))):
+        codes[used] = code
+        used += uint64((cells[code, 0] | cells[code, 1]) != 0)
+    last, kept = int64(used) - 1, min(int64(used), wanted + 1)
+    for cut in range(kept):
+        codes[cut] = codes[
+            min(int64((cut + phase) * last / wanted), last) if cut < wanted <= last else last - kept + 1 + cut
+        ]
+    for cut in range(kept):
+        sums[_GRADIENTS, cut], sums[_HESSIANS, cut] = sums[_GRADIENTS, codes[cut] - 1], sums[_HESSIANS, codes[cut] - 1]
+    for cut in range(kept, kept + -kept % LANES):
+        sums[_GRADIENTS, cut], sums[_HESSIANS, cut] = sums[_GRADIENTS, kept - 1], sums[_HESSIANS, kept - 1]
+    return kept
+
+
+@kernel(inline=True)
 def _newton_gains(
     sums: np.ndarray,
     moved: tuple[int, int],
@@ -60,38 +93,41 @@ def _newton_gains(
     node: Record,
     feature: Record,
     out: np.ndarray,
-) -> None:
-    """The gain of each cut, or 0 where it is not allowed, with the `moved` cell on the left."""
+) -> float:
+    """The best gain, with the `moved` cell on the left. `out` gets each cut's, or 0 where it is not allowed."""
     gradient_unit, hessian_unit, bits, l1 = rules.gradient_unit, rules.hessian_unit, rules.count_bits, rules.l1
     l2, lower, upper = rules.l2 + feature.categorical * rules.category_l2, node.lower, node.upper
-    min_rows, min_hessian, constrained, monotone = (
-        rules.min_rows,
-        rules.min_hessian,
-        rules.constrained,
-        feature.monotone,
-    )
-    counted = (1 << bits) - 1
-    gradient, hessian = _shrunk(total[0] * gradient_unit, l1), (total[1] >> bits) * hessian_unit + l2
+    min_rows, min_hessian, constrained, counted = rules.min_rows, rules.min_hessian, rules.constrained, (1 << bits) - 1
+    all_g, all_h = total[0] * gradient_unit, (total[1] >> bits) * hessian_unit
+    gradient, hessian = _shrunk(all_g, l1), all_h + l2
     before = gradient * gradient / hessian
     if constrained:
         before = _score(gradient, hessian, _value(gradient, hessian, lower, upper))
     before += abs(before) * _ROUNDING
-    for at in range(uint64(out.size)):
-        gradients, left = sums[_GRADIENTS, at] + moved[0], sums[_HESSIANS, at] + moved[1]
-        right = total[1] - left
-        left_g, right_g = _shrunk(gradients * gradient_unit, l1), _shrunk((total[0] - gradients) * gradient_unit, l1)
-        left_h, right_h = (left >> bits) * hessian_unit, (right >> bits) * hessian_unit
-        allowed = (
-            (min(left & counted, right & counted) >= min_rows) & (left_h >= min_hessian) & (right_h >= min_hessian)
+    best = repeated(0.0)
+    for at in range(0, out.size, LANES):
+        left = load(sums[_HESSIANS], at) + moved[1]
+        left_g, left_h = (
+            floats(load(sums[_GRADIENTS], at) + moved[0]) * gradient_unit,
+            floats(left >> bits) * hessian_unit,
         )
+        right_g, right_h = all_g - left_g, all_h - left_h
+        allowed = min(left_h, right_h) >= min_hessian
         left_h, right_h = left_h + l2, right_h + l2
+        if min_rows > 1:
+            allowed &= min(left & counted, (total[1] - left) & counted) >= min_rows
+        if l1:
+            left_g, right_g = _shrunk(left_g, l1), _shrunk(right_g, l1)
         if constrained:
             left_v, right_v = _value(left_g, left_h, lower, upper), _value(right_g, right_h, lower, upper)
             after = _score(left_g, left_h, left_v) + _score(right_g, right_h, right_v)
-            allowed &= monotone * (right_v - left_v) >= 0
+            allowed &= feature.monotone * (right_v - left_v) >= 0
         else:
             after = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
-        out[at] = after - before if allowed & (after > before) else 0.0
+        gains = where(allowed, after - before, 0.0)
+        store(out, at, gains)
+        best = max(gains, best)
+    return highest(best)
 
 
 @kernel(inner=True)
@@ -110,47 +146,57 @@ def _merge_classes(histogram: np.ndarray, first: int, merged: np.ndarray) -> Non
 
 @kernel(inner=True)
 def _gini_gains(
-    histogram: np.ndarray, first: int, used: int, missing_left: int, sums: np.ndarray, room: np.ndarray, rules: Record
-) -> None:
-    """With a plane a class, each cut's fall in Gini impurity in `room[0]`. It is 0 where a side is too small."""
-    squares, weight, missing = 0.0, 0.0, 0
-    for at in range(used):
+    histogram: np.ndarray,
+    feature: Record,
+    cuts: int,
+    missing_left: int,
+    sums: np.ndarray,
+    room: np.ndarray,
+    rules: Record,
+) -> float:
+    """With a plane a class, the best fall in Gini impurity. `room[0]` gets each cut's, or 0 for too small a side."""
+    squares, weight, missing, best, first = 0.0, 0.0, 0, 0.0, feature.first_cell
+    for at in range(cuts):
         room[0, at] = room[1, at] = room[2, at] = 0.0
     for plane in histogram:
-        total, left = plane[first, 0], plane[first, 0] * missing_left
-        for at in range(used):
-            total += plane[first + sums[_CODES, at], 0]
+        total, left = 0, plane[first, 0] * missing_left
+        for code in range(feature.size):
+            total += plane[first + code, 0]
         squares, weight = squares + float(total) * total, weight + total
         missing += plane[first, 1]
-        for at in range(used):
-            left += plane[first + sums[_CODES, at], 0]
+        for at in range(cuts):
+            left += plane[first + (sums[_CODES, at] if feature.categorical else at + 1), 0]
             room[0, at] += left
             room[1, at] += float(left) * left
             room[2, at] += float(total - left) * (total - left)
-    for at in range(used):
+    for at in range(cuts):
         moved = room[0, at]
         gain = room[1, at] / moved + room[2, at] / (weight - moved) - squares / weight * (1 + _ROUNDING)
         counted, left = (1 << rules.count_bits) - 1, sums[_HESSIANS, at] + missing * missing_left
-        rows = min(left & counted, (sums[_HESSIANS, used - 1] + missing - left) & counted)
-        room[0, at] = gain * rules.gradient_unit if 0 < moved < weight and gain > 0 and rows >= rules.min_rows else 0.0
-
-
-@kernel(inline=True)
-def _goes_left(split: Record, code: int) -> int:
-    return (split.goes_left[code >> 3] >> (code & 7)) & 1
+        rows = min(left & counted, (sums[_HESSIANS, cuts - 1] + missing - left) & counted)
+        room[0, at] = gain * rules.gradient_unit if 0 < moved < weight and rows >= rules.min_rows else 0.0
+        best = max(best, room[0, at])
+    return best
 
 
 @kernel(inner=True)
 def _describe(histogram: np.ndarray, feature: Record, rules: Record, node: Record, split: Record) -> None:
     """Fill in each side's rows, cover and value: the step, or with a plane a class, the heaviest class."""
+    cells = histogram[:, feature.first_cell : feature.first_cell + feature.size]
     for side in range(2):
         hessians, most = 0, -1
+        first, last = 1, feature.size
+        if split.cut >= 0:
+            first, last = (split.cut + 1, last) if side else (first, split.cut + 1)
         for plane in range(len(histogram)):
-            gradients = 0
-            for code in range(feature.size):
-                mask = -int64(_goes_left(split, code) != side)
-                gradients += histogram[plane, feature.first_cell + code, 0] & mask
-                hessians += histogram[plane, feature.first_cell + code, 1] & mask
+            mask = -int64(split.goes_left[0] & 1 != side)
+            gradients, hessians = cells[plane, 0, 0] & mask, hessians + (cells[plane, 0, 1] & mask)
+            for code in range(uint64(first), uint64(last)):
+                mask = -int64(split.cut >= 0 or (split.goes_left[code >> 3] >> (code & 7)) & 1 != side)
+                gradients, hessians = (
+                    gradients + (cells[plane, code, 0] & mask),
+                    hessians + (cells[plane, code, 1] & mask),
+                )
             if gradients > most:
                 split.values[side], most = plane, gradients
         split.rows[side] = hessians & ((1 << rules.count_bits) - 1)
@@ -161,16 +207,22 @@ def _describe(histogram: np.ndarray, feature: Record, rules: Record, node: Recor
 
 
 @kernel(inner=True)
-def _take(split: Record, feature: Record, sums: np.ndarray, used: int, at: int, missing_left: int) -> None:
-    """Send left the first `at + 1` codes in use. Other categories go the way of missing values."""
-    if feature.categorical:
-        split.cut = -1
-        for byte in range(32):
-            split.goes_left[byte] = 255 * missing_left
-        for other in range(at + 1, used) if missing_left else range(at + 1):
-            split.goes_left[sums[_CODES, other] >> 3] ^= 1 << (sums[_CODES, other] & 7)
-        return
-    split.cut = (sums[_CODES, at] + sums[_CODES, at + 1] - 1) // 2 if at + 1 < used else feature.size - 1
+def _take_categories(split: Record, codes: np.ndarray, at: int, missing_left: int) -> None:
+    """Send left the first `at + 1` of the codes in use. Other categories go the way of missing values."""
+    split.cut = -1
+    for byte in range(32):
+        split.goes_left[byte] = 255 * missing_left
+    for code in codes[at + 1 :] if missing_left else codes[: at + 1]:
+        split.goes_left[code >> 3] ^= 1 << (code & 7)
+
+
+@kernel(inner=True)
+def _take_range(split: Record, cells: np.ndarray, code: int, missing_left: int) -> None:
+    """Send left all up to `code`, and half of the unused codes between it and the next in use."""
+    following = code + 1
+    while following < len(cells) and not (cells[following, 0] | cells[following, 1]):
+        following += 1
+    split.cut = (code + following - 1) // 2 if following < len(cells) else len(cells) - 1
     for byte in range(32):
         split.goes_left[byte] = (1 << min(max(split.cut + 1 - 8 * byte, 0), 8)) - 1
     split.goes_left[0] ^= 1 - missing_left
@@ -189,7 +241,7 @@ def search(
 ) -> None:
     """Fill `split` from features `begin` to `end`, trying those that the node draws."""
     split.feature, split.gain = -1, (rules.min_gain if begin < end else -1.0)
-    sums, room, merged = scratch
+    sums, room, copies = scratch
     wanted, remaining, best = rules.tried, rules.allowed, begin
     for index in range(0 if wanted < remaining else begin, end):
         feature = features[index]
@@ -201,43 +253,37 @@ def search(
             continue
         cells = histogram[0][feature.first_cell : feature.first_cell + feature.size]
         if len(histogram) > 1:
-            cells = merged[: feature.size]
+            cells = copies[0][: feature.size]
             _merge_classes(histogram, feature.first_cell, cells)
-        used = _accumulate(cells, feature.categorical, rules, sums, room[3])
-        missing = (cells[0, 0], cells[0, 1])
-        has_missing = (missing[0] | missing[1]) != 0
-        if used + has_missing < 2:
+        present, missing = cells[1:], (cells[0, 0], cells[0, 1])
+        if feature.categorical:
+            present = copies[1][: _order_categories(cells, rules, sums, copies[1])]
+        _accumulate(present, sums)
+        cuts, thinned = len(present), len(present) > rules.cuts and not feature.categorical
+        if thinned:
+            cuts = _draw_cuts(cells, rules.cuts, uniform(node.key, index + 2 + len(features)), sums)
+        if not cuts:
             continue
-        total = (sums[_GRADIENTS, used - 1] + missing[0], sums[_HESSIANS, used - 1] + missing[1])
+        total = (sums[_GRADIENTS, cuts - 1] + missing[0], sums[_HESSIANS, cuts - 1] + missing[1])
+        has_missing, gains = (missing[0] | missing[1]) != 0, room[0][:cuts]
         for missing_left in range(1 + has_missing):
-            gains = room[0][:used]
             if len(histogram) > 1:
-                _gini_gains(histogram, feature.first_cell, used, missing_left, sums, room, rules)
+                most = _gini_gains(histogram, feature, cuts, missing_left, sums, room, rules)
             else:
                 moved = (missing[0] * missing_left, missing[1] * missing_left)
-                _newton_gains(sums, moved, total, rules, node, feature, gains)
-            most = at = 0
-            if (
-                used > rules.cuts and not feature.categorical
-            ):  # cuts evenly spaced among those in use, at a random phase
-                phase = uniform(node.key, index + 2 + len(features))
-                for cut in range(rules.cuts + has_missing):
-                    tried = (
-                        min(int64((cut + phase) * (used - 1) / rules.cuts), used - 1) if cut < rules.cuts else used - 1
-                    )
-                    if float_bits(gains[tried]) > most:
-                        most, at = float_bits(gains[tried]), tried
-            else:
-                for each in range(uint64(used)):  # gains are not negative, so their bits compare as they do
-                    most = max(most, float_bits(gains[each]))
-            if most > float_bits(split.gain):
-                while float_bits(gains[at]) != most:
-                    at += 1
+                most = _newton_gains(sums, moved, total, rules, node, feature, gains)
+            if most > split.gain:
+                at = uint64(0)
+                while gains[at] != most:
+                    at += uint64(1)
+                split.feature, split.gain, best = index, most, index
                 heavier_left = 2 * (sums[_HESSIANS, at] >> 1) >= total[1] - sums[_HESSIANS, at]
-                split.feature, split.gain, best = index, gains[at], index
-                _take(split, feature, sums, used, at, missing_left if has_missing else int64(heavier_left))
+                goes_left = missing_left if has_missing else int64(heavier_left)
+                if feature.categorical:
+                    _take_categories(split, sums[_CODES][:cuts], int64(at), goes_left)
+                else:
+                    _take_range(split, cells, sums[_CODES, at] if thinned else int64(at) + 1, goes_left)
     if split.feature < 0:
-        for byte in range(32):
-            split.goes_left[byte] = 255
+        _take_categories(split, sums[_CODES][:0], int64(0), int64(1))
     if begin < end:
         _describe(histogram, features[best], rules, node, split)

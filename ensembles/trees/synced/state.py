@@ -10,8 +10,8 @@ import numpy as np
 
 BLOCK_ROWS = 1 << 16
 """The most rows in a block. Each block is partitioned on its own, so its columns stay in one core's cache."""
-PANEL_FEATURES = 32
-WORDS_A_FEATURE = 264  # not a power of two, or the first codes of all features would compete for one cache set
+PANEL_COLUMNS = 32
+CELLS_A_COLUMN = 264  # not a power of two, or the first codes of all columns would compete for one cache set
 NO_NODE = -1
 
 Record = Any
@@ -33,7 +33,8 @@ RULES = _fields(
 PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size")
 """Counts of what is in use: `waiting` in the heap, `free` histogram slots, and `size` splits in the finished tree."""
 
-FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code")
+FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code column stride")
+"""A dense feature adds its code times `stride` to a `column` of its panel, which it may share with others."""
 
 NODE = _fields(f8="lower upper priority", i8="key depth slot left accepted")
 """Its values lie between `lower` and `upper`. Once expanded, its children are nodes `left` and `left + 1`."""
@@ -69,6 +70,7 @@ class Growth(NamedTuple):
     tickets: np.ndarray  # int64 counters through which threads share tasks
     features: Records  # FEATURE
     first_cells: np.ndarray  # (features + 2,) uint64: each feature's, then a cell for the total, then the end
+    panels: np.ndarray  # (panels + 1, 3) int64: first feature, last feature and columns. The last is the sparse ones.
     nodes: Records  # NODE
     splits: Records  # SPLIT, by node
     heap: np.ndarray  # int64: the leaves that could split
@@ -80,10 +82,11 @@ class Growth(NamedTuple):
     tree: Records  # SPLIT
     sums: np.ndarray  # (threads, 4, 256) int64: room for the split search
     gains: np.ndarray  # (threads, 4, 256) float64: likewise
-    merged: np.ndarray  # (threads, 256, 2) int64: likewise
+    copies: np.ndarray  # (threads, 2, 256, 2) int64: likewise
     spans: np.ndarray  # (threads, splits, 2) int64: room for applying a tree
-    words: np.ndarray  # (threads, PANEL_FEATURES * WORDS_A_FEATURE) int64: a packed histogram, all 0 between uses
-    spare: np.ndarray  # (threads, BLOCK_ROWS) uint32: room for partitioning
+    tallies: np.ndarray  # (threads, planes, words) int64: a panel's histogram by column, all 0 between uses
+    runs: np.ndarray  # (threads, RUN_ROWS) uint32: the rows being added to it
+    spare: np.ndarray  # (threads, BLOCK_ROWS + 8) uint16: room for partitioning
     codes: np.ndarray  # (threads, 256 + BLOCK_ROWS) uint8: each code's side, then a block of a sparse column
 
 
@@ -104,7 +107,7 @@ class Rows(NamedTuple):
     row_cells: np.ndarray  # uint32: the histogram cells of each row's sparse features
     active: np.ndarray  # (rows,) bool
     planes: np.ndarray  # (rows,) uint16: the histogram plane of each row, or empty if there is one plane
-    order: np.ndarray  # (rows,) uint32
+    order: np.ndarray  # (rows,) uint16: rows, counted from the start of their block
     blocks: np.ndarray  # (blocks + 1,) int64
     bounds: np.ndarray  # (nodes, blocks, 2) int32
     start: int  # the position of the first row
@@ -120,7 +123,7 @@ NO_ROWS = Rows(
     np.empty(0, np.uint32),
     np.empty(0, np.bool_),
     np.empty(0, np.uint16),
-    np.empty(0, np.uint32),
+    np.empty(0, np.uint16),
     np.empty(0, np.int64),
     np.empty((0, 0, 0), np.int32),
     0,
