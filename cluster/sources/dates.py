@@ -1,5 +1,6 @@
 """Dates and times from text. DuckDB parses each distinct spelling; this module only refuses to guess."""
 
+import re
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -35,6 +36,14 @@ _TIDYING = (  # so that a few patterns cover the usual punctuation
     (r"(:\d\d\.\d{6})\d+", r"\1"),
     (r" ?(Z|UTC|GMT)$", ""),
     _SPACED_MERIDIEM,
+)
+_DATE_NAME = re.compile(
+    r"(?i:date(time)?s?$|^(day|week|month|period|when)$|[\W_](at|on)$"
+    r"|(^|[\W_])(date|datum|fecha|dt|dob|born|birthday|timestamp|created|updated)([\W_]|$))|^[dD]ate[A-Z]"
+)
+_AS_NUMBERS = (  # the dates from 1920 to 2099: the least, the greatest, and how to have them read as dates
+    (7306, 73_051, "a spreadsheet's date serials", "write it as dates, such as 2024-01-31"),
+    (1920_01_01, 2099_12_31, "dates such as 20240131", "pass --dates %Y%m%d"),
 )
 
 
@@ -74,6 +83,17 @@ def fits_pattern(cells: pa.ChunkedArray, dates: str | None) -> bool:
     if dates is None or dates in _ORDERS or pc.min(pc.binary_length(cells)).as_py() < 6:
         return False
     return not _parsed(pc.unique(cells), [dates]).null_count
+
+
+def dates_in_disguise(name: str, numbers: pa.ChunkedArray) -> str | None:
+    """A warning for numbers whose name and range are those of dates. Neither is proof, so they stay numbers."""
+    if not _DATE_NAME.search(name) or numbers.null_count == len(numbers):
+        return None
+    least, greatest = pc.min_max(numbers).as_py().values()
+    for first, last, form, remedy in _AS_NUMBERS:
+        if first <= least and greatest <= last:
+            return f"Column {name!r} may hold {form}, and is read as numbers. For calendar features, {remedy}."
+    return None
 
 
 def read_dates(cells: pa.ChunkedArray, dates: str | None) -> pa.ChunkedArray:

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from silvics.cluster.sources.cells import Typing, decimal_mark
+from silvics.cluster.sources.dates import dates_in_disguise
 from silvics.cluster.sources.decoding import Allowance, decode
 from silvics.cluster.sources.duck import connect
 from silvics.cluster.sources.files import File
@@ -64,6 +65,10 @@ def open_delimited(files: Sequence[File], reading: Reading, uses: Uses) -> list[
     separator = texts[0].separator
     typing = Typing(reading, uses, place, reading.decimal or decimal_mark(columns.values(), separator), separator)
     typed = dict(zip(columns, spread(lambda item: typing.column(*item), columns.items(), cores())))
+    for name, (field, cells) in typed.items() if uses.like is None else ():
+        numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+        if numeric and not uses.names(name) and (doubt := dates_in_disguise(name, cells)):
+            _log.warning("%s", doubt)
     parts = []
     for text, start in zip(texts, starts):
         fields = [repeated(name, text.file.name) if name in text.repeats else typed[name][0] for name in text.columns]

@@ -149,6 +149,34 @@ def test_labels_that_differ_only_in_case_are_called_out(read_column, caplog):
     assert "'x' has values that differ only in case" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("name", "cells", "advice"),
+    [
+        ("order_date", ["45322", "NA", "45400"], "date serials"),
+        ("OrderDate", ["45322.5", "45400.25"], "date serials"),
+        ("Date of birth", ["15000", "36526"], "date serials"),
+        ("shipped_at", ["20240131", "20231201"], "--dates %Y%m%d"),
+        ("salary", ["45322", "45400"], None),
+        ("views_per_day", ["45322", "45400"], None),
+        ("day", ["1", "31"], None),
+        ("date", ["2024-01-31", "2024-02-01"], None),
+        ("date", ["NA", "NA"], None),
+    ],
+)
+def test_dates_written_as_numbers_are_called_out(read, caplog, name, cells, advice):
+    content = f"n,{name}\n" + "".join(f"1,{cell}\n" for cell in cells)
+    read(content, uses={"categorical": [name]}), read(content, uses={"verbatim": [name]})
+    assert not caplog.text
+    read(content)
+    assert advice in caplog.text and repr(name) in caplog.text if advice else not caplog.text
+
+
+def test_the_advice_on_dates_written_as_numbers_works(read, caplog):
+    found = read("amount,date\n123456,20240131\n654321,20231201\n", dates="%Y%m%d")
+    assert [str(day)[:10] for day in found["date"]] == ["2024-01-31", "2023-12-01"]
+    assert found["amount"] == [123456, 654321] and not caplog.text
+
+
 def test_kept_columns_keep_their_text(read):
     found = read("a,b,c\n1.50,NA,12\n1e3, x,7\n", uses={"verbatim": ["a", "b", "c"]})
     assert found == {"a": ["1.50", "1e3"], "b": ["NA", " x"], "c": [12, 7]}
