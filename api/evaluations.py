@@ -4,13 +4,15 @@ from dataclasses import dataclass, fields
 
 from silvics.cluster import evaluation
 from silvics.ensembles.encoding.target import Target
+from silvics.ensembles.errors import InputError
+from silvics.ensembles.metrics import metric_name
 from silvics.reports.metrics import intervals_text
 from silvics.reports.text import counted, paragraphs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation(evaluation.Evaluation):
-    """Prints as a table, with plots in a notebook. `evaluation["auc"]` is short for `evaluation.metrics["auc"]`."""
+    """Prints as a table, with plots in a notebook. `evaluation["auc"]` is one metric, and `"loss"` the model's."""
 
     target: Target
 
@@ -19,7 +21,9 @@ class Evaluation(evaluation.Evaluation):
         return Evaluation(**{field.name: getattr(plain, field.name) for field in fields(plain)}, target=target)
 
     def __getitem__(self, metric: str) -> float:
-        return self.metrics[metric]
+        if (name := metric_name(self.target, metric)) not in self.metrics:
+            raise InputError(f"These rows are too few, or too alike, to measure {name}. Give others.")
+        return self.metrics[name]
 
     def __repr__(self) -> str:
         return str(paragraphs(self._heading, intervals_text(self.metrics, self.intervals)))

@@ -59,6 +59,7 @@ _FROM_LIGHTGBM = {
     "num_leaves": "max_leaf_nodes",
 }
 _RENAMED = {"XGBoost": _FROM_XGBOOST, "LightGBM": _FROM_LIGHTGBM, "scikit-learn": {"max_iter": "n_estimators"}}
+_NEEDLESS = ("enable_categorical", "tree_method", "use_label_encoder", "verbose", "verbosity")
 
 
 def _field(default: Any, description: str, **limits: Any) -> Any:
@@ -216,6 +217,8 @@ def other_name(name: str, known: Collection[str]) -> str:
     for library, names in _RENAMED.items():
         if names.get(name) in known:
             return f" That is {library}'s name for {names[name]!r}."
+    if name in _NEEDLESS:
+        return " Silvics needs no such setting. Leave it out."
     if name == "nthread":
         return " That is XGBoost's name for --threads, or for an estimator's 'n_jobs'."
     if name == "n_jobs":

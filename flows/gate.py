@@ -84,7 +84,7 @@ def _judge_pair(
     if rows is None:
         verdict.faults.append(
             f"Nothing shows that {holder.name} did not train on the test rows, so the two cannot be compared."
-            " Promote this version by hand, and later ones can be compared with it."
+            " Promote this version with `silvics models promote`, and later ones can be compared with it."
         )
         return
     try:

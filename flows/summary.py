@@ -53,14 +53,19 @@ def _near(path: str) -> str:
     return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
+def _kept_holders(outcome: Outcome) -> list[str]:
+    rejected = [result for result in outcome.models if result.decision.outcome == "rejected"]
+    return [f"{result.version.name}:{result.decision.holder}" for result in rejected if result.decision.holder]
+
+
 def _next_commands(outcome: Outcome) -> str:
     if not outcome.models or outcome.data is None:
         return ""
     versions = [str(result.version) for result in outcome.models]
-    model = outcome.scoring["version"] if outcome.scoring else versions[-1]
-    commands = [["models", "list"], ["models", "show", model]]
-    if len(versions) > 1:
-        commands.append(["models", "compare", *versions])
-    commands.append(["score", model, _near(outcome.data), "--output", "my-scores"])
+    scorer = outcome.scoring["version"] if outcome.scoring else versions[-1]
+    commands = [["models", "list"], ["models", "show", scorer if scorer in versions else versions[-1]]]
+    if len(rivals := [*_kept_holders(outcome), *versions]) > 1:
+        commands.append(["models", "compare", *rivals])
+    commands.append(["score", scorer, _near(outcome.data), "--output", "my-scores"])
     store = [] if outcome.store == Store().url else ["--store", _near(outcome.store)]
     return "\n".join(["Next:", *(f"  {safe(shlex.join(['silvics', *words, *store]))}" for words in commands)])

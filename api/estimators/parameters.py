@@ -38,7 +38,9 @@ def no_such_parameter(estimator: Any, name: str) -> str:
 def constructor(parameters: dict[str, Declared]) -> Callable[..., None]:
     """An `__init__` that only keeps its keywords, with the signature from which scikit-learn learns their names."""
 
-    def __init__(self: Any, **given: Any) -> None:
+    def __init__(self: Any, *unnamed: Any, **given: Any) -> None:
+        if unnamed:
+            raise TypeError(f"{type(self).__name__} takes its parameters by name. Write them as in max_depth=6.")
         for name in given.keys() - parameters.keys():
             raise TypeError(no_such_parameter(self, name))
         vars(self).update({name: parameter.default for name, parameter in parameters.items()} | given)

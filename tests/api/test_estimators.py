@@ -129,6 +129,11 @@ def test_the_out_of_bag_score_is_there_when_asked_for(table):
 def test_a_wrong_parameter_is_named():
     with pytest.raises(TypeError, match="l2_regularization"):
         Boosting(reg_lambda=1)
+    with pytest.raises(TypeError, match="GradientBoostingClassifier takes its parameters by name"):
+        Boosting(100)
+    for needless in ("tree_method", "enable_categorical", "verbose"):
+        with pytest.raises(TypeError, match="Leave it out"):
+            Boosting(**{needless: True})
     assert clone(Boosting(max_depth=3)).get_params()["max_depth"] == 3
 
 

@@ -40,6 +40,15 @@ def test_a_model_describes_measures_and_encodes(model, frame):
     pd.testing.assert_series_equal(model.encode(frame[5:])["size"], frame["size"][5:])
 
 
+def test_an_evaluation_takes_a_metric_as_everything_else_names_one(model, frame):
+    evaluation = model.evaluate(frame[frame.late])
+    assert evaluation["loss"] == evaluation.metrics["log_loss"]
+    with pytest.raises(silvics.InputError, match="Did you mean 'log_loss'"):
+        evaluation["logloss"]
+    with pytest.raises(silvics.InputError, match="too alike, to measure auc"):
+        evaluation["auc"]
+
+
 def test_a_model_survives_the_store_and_pickle(model, frame, tmp_path):
     store = silvics.Store(tmp_path)
     store.promote("late", store.publish("late", model))

@@ -4,6 +4,7 @@ from nights import BY_DATA, BY_KEY, BY_TIME, SMALL, day_of, edit_job, night, wri
 
 from silvics.flows import promotion
 from silvics.flows.seen import declared
+from silvics.flows.summary import render
 
 WEAK = "n_estimators = 2, max_depth = 1, learning_rate = 0.1"
 LENIENT = "[gate]\ngap_tolerance = 1.0\n"
@@ -149,3 +150,11 @@ def test_a_version_that_was_rolled_back_does_not_return_by_itself(held, store):
     store.release("late")
     assert decision_of(held / "job.toml").outcome == "unchanged"
     assert store.resolve("late@production").version == 1
+
+
+def test_a_rejection_leads_on_to_the_rejected_version_and_its_holder(held):
+    rest = BY_KEY + '[gate]\nfloors = { auc = 0.999 }\n[scoring]\npath = "feed"\noutput = "scores"'
+    text = render(night(write_job(held, rest)))
+    assert all(
+        f"silvics {words}" in text for words in ("models show late:2", "models compare late:1 late:2", "score late:1")
+    )
