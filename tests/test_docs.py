@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from silvics.cli import main
+from silvics.cli import main, parser
 from silvics.flows.job import read_job
 
 ROOT = Path(__file__).parents[1]
@@ -106,3 +106,17 @@ def test_relative_links_resolve(page):
 def test_the_readme_lists_every_page():
     readme = prose(PAGES[0])
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def flags_of(command):
+    for action in command._actions:
+        yield from action.option_strings
+        for inner in action.choices.values() if isinstance(action.choices, dict) else ():
+            yield from flags_of(inner)
+
+
+@each_page
+def test_every_flag_in_the_prose_exists(page):
+    named = set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", prose(page)))
+    of_benchmarks = "".join(script.read_text(encoding="utf-8") for script in (ROOT / "benchmarks").glob("*.py"))
+    assert {flag for flag in named - set(flags_of(parser())) if f'"{flag}"' not in of_benchmarks} == set()
