@@ -49,9 +49,10 @@ class TableRows(Rows):
             return
         table = table.select(list(dict.fromkeys(columns)))
         for start in range(0, self.rows, step):
-            rows = min(step, self.rows - start)
-            arrays = [_joined(column) for column in table.slice(start, rows).columns]
-            yield Batch(record_batch(arrays, table.schema.names, rows))
+            part = table.slice(start, rows := min(step, self.rows - start))
+            if isinstance(part, pa.Table):
+                part = record_batch([_joined(column) for column in part.columns], table.schema.names, rows)
+            yield Batch(part)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Arrow would pickle all the memory that a slice is cut from."""
@@ -172,5 +173,8 @@ class Beside(Rows):
         for batch in batches:
             while len(ahead) < len(batch):
                 ahead = pa.chunked_array([*filter(len, ahead.chunks), next(parts)])
-            arrays, ahead = [*batch.table.columns, _joined(ahead[: len(batch)])], ahead[len(batch) :]
-            yield Batch(record_batch(arrays, [*batch.table.schema.names, field.name], len(batch)), batch.matrix)
+            column, ahead = _joined(ahead[: len(batch)]), ahead[len(batch) :]
+            if batch.table.num_columns:
+                yield Batch(batch.table.append_column(field.name, column), batch.matrix)
+            else:
+                yield Batch(pa.record_batch([column], [field.name]), batch.matrix)

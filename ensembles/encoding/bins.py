@@ -1,15 +1,18 @@
 """One byte a cell: code 0 is a missing value, and codes 1 to 255 are ranges of values or categories."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numba import uint64
 
-from silvics.ensembles.encoding.ragged import Ragged
+from silvics.ensembles.encoding.blocks import STRIP_FEATURES, Block, strip_rows
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import count_below
+from silvics.ensembles.lanes import aligned, count_below
 from silvics.ensembles.records import record
+
+_LADDER = 16 + 256
 
 
 @record
@@ -35,37 +38,55 @@ class Layout:
 
     @cached_property
     def zero_codes(self) -> np.ndarray:
-        return self.codes(Ragged.of_dense(np.zeros((len(self), 1))))
+        return (1 + np.diff(np.append(0, np.cumsum(self.edges < 0))[self.starts])).astype(np.uint8)
 
     def thresholds(self, features: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """The raw threshold that sends left the values with codes from 1 to `codes`: infinite for the last code."""
         inside = codes < self.sizes[features] - 1
         return np.append(self.edges, np.inf)[np.where(inside, self.starts[features] + codes - 1, -1)]
 
-    def codes(self, table: Ragged) -> np.ndarray:
-        """The code of each stored value, as uint8."""
-        out = np.empty(len(table.values), np.uint8)
-        _search(table.starts, table.values, self.starts, self.edges, np.empty(16 + 256), out)
-        return out
+    @cached_property
+    def _narrow_edges(self) -> np.ndarray:
+        """Rounded down, an edge has the same float32 values above it."""
+        with np.errstate(over="ignore"):
+            nearest = self.edges.astype(np.float32)
+            return np.where(nearest > self.edges, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+    def write_codes(self, block: Block, out: np.ndarray, places: np.ndarray) -> None:
+        """The codes of feature f go to `out[places[f]:]`, as uint8."""
+        edges = self._narrow_edges if block.values.dtype == np.float32 else self.edges
+        ladders = aligned(STRIP_FEATURES * _LADDER, edges.dtype)
+        _search(block, self.starts, edges, ladders, out, places)
+
+    def coded(self, tables: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
+        """Some features' tables of values as tables of codes, so that looking a row up also bins it."""
+        if not tables:
+            return {}
+        block = Block.of_columns(np.array(list(tables)), [table.ravel() for table in tables.values()])
+        out, places = np.empty(len(block.values), np.uint8), np.zeros(len(self), np.int64)
+        places[block.features] = block.starts
+        self.write_codes(block, out, places)
+        return {at: out[places[at] :][: table.size].reshape(table.shape) for at, table in tables.items()}
 
 
 @kernel
 def _search(
-    starts: np.ndarray,
-    values: np.ndarray,
-    edge_starts: np.ndarray,
-    edges: np.ndarray,
-    ladder: np.ndarray,
-    out: np.ndarray,
+    block: Block, edge_starts: np.ndarray, edges: np.ndarray, ladders: np.ndarray, out: np.ndarray, places: np.ndarray
 ) -> None:
-    for feature in range(starts.size - 1):
-        count = edge_starts[feature + 1] - edge_starts[feature]
-        for at in range(256):
-            ladder[16 + at] = edges[edge_starts[feature] + at] if at < count else np.inf
-        for at in range(16):
-            ladder[at] = ladder[31 + 16 * at]
-        for cell in range(uint64(starts[feature]), uint64(starts[feature + 1])):
-            out[cell] = code_of(values[cell], ladder, np.int64(0), count >= 16)
+    values, stride, step = block.values, block.stride, strip_rows(block.stride)
+    for first in range(0, block.sizes.size, STRIP_FEATURES):
+        for row in range(0, max(block.length, 1), step):
+            for entry in range(first, min(first + STRIP_FEATURES, block.sizes.size)):
+                feature, ladder = block.features[entry], (entry - first) * _LADDER
+                count = edge_starts[feature + 1] - edge_starts[feature]
+                if not row:
+                    for at in range(256):
+                        ladders[uint64(ladder + 16 + at)] = edges[edge_starts[feature] + at] if at < count else np.inf
+                    for at in range(16):
+                        ladders[ladder + at] = ladders[ladder + 31 + 16 * at]
+                start, place = block.starts[entry], places[feature]
+                for at in range(row, min(row + step, block.sizes[entry])):
+                    out[uint64(place + at)] = code_of(values[uint64(start + at * stride)], ladders, ladder, count >= 16)
 
 
 @kernel(inline=True)
@@ -73,58 +94,3 @@ def code_of(value: float, ladders: np.ndarray, first: int, many: bool) -> int:
     """A ladder holds every 16th edge and then all 256, padded with infinity. Only `many` edges need both steps."""
     below = 16 * count_below(ladders, first, value) if many else 0
     return below + count_below(ladders, first + 16 + below, value) + (value == value)
-
-
-@kernel(inner=True)
-def _between(low: float, high: float) -> float:
-    middle = low / 2 + high / 2
-    return (middle if low <= middle < high else low) + 0.0
-
-
-@kernel(inner=True)
-def _runs(values: np.ndarray, zeros: int, distinct: np.ndarray, counts: np.ndarray) -> int:
-    """Fold sorted values, and so many more zeros, into distinct values and counts. Returns how many."""
-    size = at = 0
-    while zeros or (at < values.size and values[at] == values[at]):
-        if zeros and not (at < values.size and values[at] < 0):
-            value, count, zeros = 0.0, zeros, 0
-        else:
-            value, count, at = values[at], 1, at + 1
-        if size and distinct[size - 1] == value:
-            counts[size - 1] += count
-        else:
-            distinct[size], counts[size], size = value, count, size + 1
-    return size
-
-
-@kernel
-def _cut(values: np.ndarray, zeros: int, bins: int, distinct: np.ndarray, counts: np.ndarray, edges: np.ndarray) -> int:
-    """Edges that share the rows evenly among at most `bins`, after each common value has a bin of its own."""
-    size = _runs(values, zeros, distinct, counts)
-    rows = 0
-    for at in range(size):
-        rows += counts[at]
-    common, open_bins = rows / bins, bins
-    for at in range(size):
-        if counts[at] >= common:
-            rows, open_bins = rows - counts[at], open_bins - 1
-    made = held = 0
-    for at in range(size - 1):
-        alone = counts[at] >= common
-        held += 0 if alone else counts[at]
-        full = held * max(open_bins, 1) >= rows or size - at <= bins - made
-        if (alone or full or counts[at + 1] >= common) and made < bins - 1:
-            edges[made] = _between(distinct[at], distinct[at + 1])
-            made, rows, open_bins, held = made + 1, rows - held, open_bins - (0 if alone else 1), 0
-    return made
-
-
-class Cutter:
-    """Finds the edges of one feature after another, in reused room."""
-
-    def __init__(self, most_values: int) -> None:
-        self._room = np.empty(most_values + 1), np.empty(most_values + 1, np.int64), np.empty(255)
-
-    def edges(self, ordered: np.ndarray, zeros: int, bins: int) -> np.ndarray:
-        """For these sorted values and so many zeros. With no more distinct values than bins, each has its own."""
-        return self._room[2][: _cut(ordered, zeros, bins, *self._room)].copy()

@@ -1,20 +1,20 @@
 """Counts of a column's values that merge to the same result however the rows were cut."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numba import uint64
+from numba import float64, uint64
 
 from silvics.ensembles.encoding import values
-from silvics.ensembles.encoding.ragged import Ragged
+from silvics.ensembles.encoding.blocks import STRIP_FEATURES, Block, strip_rows
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
 
 MANY = 256
-"""A numeric column's distinct values are listed until there are this many."""
-_SLOTS = 4096
+"""A numeric column's distinct values are listed while there are fewer than this."""
+_SLOT_BITS = 11
 
 
 class Counts(NamedTuple):
@@ -26,11 +26,14 @@ class Counts(NamedTuple):
 
     @staticmethod
     def of(array: pa.Array, limit: int) -> "Counts":
-        labels = values.distinct([array])
-        counts = (
-            np.bincount(values.codes(array, labels) + 1, minlength=len(labels) + 1) if len(labels) else [len(array)]
-        )
-        return Counts(labels, np.asarray(counts)[1:], int(counts[0]))._within(limit)
+        amounts = pa.types.is_floating(array.type) and len(array) > 2 * limit
+        if amounts and len(values.tally(array[: 2 * limit])[1]) > limit + 1:  # the first rows settle it
+            return Counts(None, None, values.canonical(array).null_count)
+        entries, rows = values.tally(array)
+        labels = values.distinct([entries])
+        counts = np.zeros(len(labels) + 1, np.int64)
+        np.add.at(counts, values.entries(entries, labels), rows)
+        return Counts(labels, counts[:-1], len(array) - int(counts[:-1].sum()))._within(limit)
 
     @staticmethod
     def merged(parts: Sequence["Counts"], limit: int) -> "Counts":
@@ -68,70 +71,95 @@ class Counter:
 
 
 class Few(NamedTuple):
-    """For each numeric column, its nulls, and its distinct values in no order unless there are MANY."""
+    """For each numeric column, its nulls, whether it has MANY distinct values, and if not, those in no order."""
 
-    distinct: Ragged
+    distinct: Block
+    many: np.ndarray
     nulls: np.ndarray
 
     @staticmethod
     def none(columns: int) -> "Few":
-        return Few(Ragged(0, np.zeros(columns + 1, np.int64), np.empty(0)), np.zeros(columns, np.int64))
+        return Few(Block.empty(columns), np.zeros(columns, bool), np.zeros(columns, np.int64))
 
-    def plus(self, table: Ragged) -> "Few":
-        known, columns = self.distinct, len(self.nulls)
-        room = np.empty(min(len(known.values) + len(table.values) + columns, MANY * columns))
-        starts, nulls = np.zeros(columns + 1, np.int64), self.nulls.copy()
-        _unite(
-            known.starts, known.values, table.starts, table.values, table.length, starts, room, nulls, np.empty(_SLOTS)
-        )
-        return Few(Ragged(0, starts, room[: starts[-1]]), nulls)
+    def plus(self, blocks: Iterable[Block]) -> "Few":
+        """Between them, the blocks hold each column once."""
+        known, many, nulls = self.distinct, self.many.copy(), self.nulls.copy()
+        starts, sizes, parts, filled = np.zeros(len(many), np.int64), np.zeros(len(many), np.int64), [np.empty(0)], 0
+        for block in blocks:
+            columns, width = block.features, min(len(block.features), STRIP_FEATURES)
+            out = np.empty(np.minimum(known.sizes[columns] + block.sizes + 1, MANY).sum())
+            room = np.empty((width, 1 << _SLOT_BITS)), np.empty((width, MANY))
+            whole = block.stride > 1 and not np.isnan(block.values.min())  # far quicker than a column at a time
+            parts.append(out[: _unite(block, whole, known, *room, starts, sizes, many, nulls, out)])
+            starts[columns] += filled
+            filled += len(parts[-1])
+        return Few(Block.packed(known.features, sizes, np.concatenate(parts))._replace(starts=starts), many, nulls)
 
     def merged(self, other: "Few") -> "Few":
-        return Few(self.plus(other.distinct).distinct, self.nulls + other.nulls)
+        both = Few(self.distinct, self.many | other.many, self.nulls + other.nulls)
+        return both._replace(distinct=Block.empty(len(both.many))) if both.many.all() else both.plus([other.distinct])
 
-    def of_column(self, column: int) -> np.ndarray:
-        return self.distinct.values[self.distinct.starts[column] : self.distinct.starts[column + 1]]
+    def counts(self) -> np.ndarray:
+        """Each column's number of distinct values, or MANY."""
+        return np.where(self.many, MANY, self.distinct.sizes)
 
 
-@kernel(inner=True)
-def _insert(candidates: np.ndarray, slots: np.ndarray, out: np.ndarray, size: int, stop: int) -> int:
-    """Append to `out` the candidates that the hash table `slots` lacks. Empty slots hold NaN."""
-    for candidate in candidates:
-        if size == stop:
-            break
-        value = candidate + 0.0
-        slot = (uint64(float_bits(value)) * uint64(0x9E3779B97F4A7C15)) >> uint64(52)
-        while slots[slot] != value and value == value:
-            if slots[slot] != slots[slot]:
-                slots[slot], out[size], size = value, value, size + 1
-            else:
-                slot = (slot + uint64(1)) % uint64(_SLOTS)
+@kernel(inline=True)
+def _insert(candidate: float, slots: np.ndarray, listed: np.ndarray, size: int) -> int:
+    """Append a value to the `size` that are listed, unless the hash table `slots` has it. Empty slots hold NaN."""
+    value = candidate + 0.0
+    slot = (uint64(float_bits(value)) * uint64(0x9E3779B97F4A7C15)) >> uint64(64 - _SLOT_BITS)
+    while slots[slot] != value and value == value:
+        if slots[slot] != slots[slot]:
+            slots[slot], listed[size], size = value, value, size + 1
+        else:
+            slot = (slot + uint64(1)) % uint64(1 << _SLOT_BITS)
     return size
 
 
 @kernel
 def _unite(
-    known_starts: np.ndarray,
-    known: np.ndarray,
-    starts: np.ndarray,
-    fresh: np.ndarray,
-    length: int,
-    out_starts: np.ndarray,
-    out: np.ndarray,
-    nulls: np.ndarray,
+    block: Block,
+    whole: bool,
+    known: Block,
     slots: np.ndarray,
-) -> None:
-    for column in range(nulls.size):
-        for slot in range(_SLOTS):
-            slots[slot] = np.nan
-        cells, first = fresh[starts[column] : starts[column + 1]], out_starts[column]
-        size = _insert(known[known_starts[column] : known_starts[column + 1]], slots, out, first, first + MANY)
-        size = _insert(cells, slots, out, size, first + MANY)
-        if cells.size < length and size < first + MANY:  # a sparse column holds zeros that are not stored
-            out[size] = 0.0
-            size = _insert(out[size : size + 1], slots, out, size, first + MANY)
-        missing = 0
-        for at in range(uint64(cells.size)):
-            missing += cells[at] != cells[at]
-        out_starts[column + 1] = size
-        nulls[column] += missing
+    listed: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    many: np.ndarray,
+    nulls: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Put in `out` each column's known and new values, and return how many there are. A `whole` block has no NaN."""
+    values, stride, step, total = block.values, block.stride, strip_rows(block.stride), 0
+    for first in range(0, block.sizes.size, STRIP_FEATURES):
+        last = min(first + STRIP_FEATURES, block.sizes.size)
+        for row in range(0, max(block.length, 1), step):
+            for entry in range(first, last):
+                column, start, stop = block.features[entry], block.starts[entry], min(row + step, block.sizes[entry])
+                missing = 0
+                for at in range(row, row if whole else stop):
+                    missing += values[uint64(start + at * stride)] != values[uint64(start + at * stride)]
+                nulls[column] += missing
+                if many[column]:
+                    continue
+                own, own_list, size = slots[entry - first], listed[entry - first], sizes[column]
+                if not row:
+                    for slot in range(1 << _SLOT_BITS):
+                        own[slot] = np.nan
+                    for at in range(known.sizes[column]):
+                        size = _insert(known.values[known.starts[column] + at], own, own_list, size)
+                    if block.sizes[entry] < block.length:
+                        size = _insert(0.0, own, own_list, size)
+                for at in range(row, stop):
+                    if size == MANY:
+                        break
+                    size = _insert(float64(values[uint64(start + at * stride)]), own, own_list, size)
+                sizes[column], many[column] = size, size == MANY
+        for entry in range(first, last):
+            column = block.features[entry]
+            starts[column], sizes[column] = total, 0 if many[column] else sizes[column]
+            for at in range(sizes[column]):
+                out[total + at] = listed[entry - first, at]
+            total += sizes[column]
+    return total

@@ -8,14 +8,17 @@ import pyarrow as pa
 
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.encoding import values
-from silvics.ensembles.encoding.bins import Cutter, Layout
-from silvics.ensembles.encoding.census import MANY, Counts
+from silvics.ensembles.encoding.bins import Layout
+from silvics.ensembles.encoding.blocks import Block, spans, starts_of
+from silvics.ensembles.encoding.census import Counts, Few
+from silvics.ensembles.encoding.distributions import Distributions
+from silvics.ensembles.encoding.encoded import Encoded
 from silvics.ensembles.encoding.encoder import MOST_CODES, Column, Encoder, Feature
 from silvics.ensembles.encoding.folds import Folds
 from silvics.ensembles.encoding.kinds import Kind
+from silvics.ensembles.encoding.passes import threads_for
 from silvics.ensembles.encoding.plan import Plan, needed
 from silvics.ensembles.encoding.profile import MOST_COUNTED, Profile, profile
-from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.encoding.statistics import Statistics
 from silvics.ensembles.encoding.summary import summarise
 from silvics.ensembles.encoding.suspects import row_ids
@@ -25,7 +28,8 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.records import record
 from silvics.ensembles.settings import AdaBoost, Bagging, Boosting, TreeSettings
-from silvics.ensembles.site import Site
+from silvics.ensembles.site import Site, gather
+from silvics.ensembles.threads import spread
 
 MOST_CATEGORIES = 250_000
 _MOST_CELLS = 1 << 22  # in one histogram: very wide tables get fewer bins
@@ -59,38 +63,41 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
     held_back = stated or min(_HELD_BACK_SHARE, _HELD_BACK_ROWS / found.rows)
     folds = Folds.of(recipe.folding, settings.random_state, held_back, sample)
     numeric = [column.name for column in plan.candidates if column.kind != Kind.CATEGORY]
-    few = {name: found.numbers.of_column(index) for index, name in enumerate(numeric)}
+    distinct = dict(zip(numeric, found.numbers.counts().tolist()))
     nulls = dict(zip(numeric, found.numbers.nulls.tolist())) | {name: c.nulls for name, c in found.categories.items()}
     for name, counts in found.categories.items():
         if counts.labels is None:
             found.categories[name] = Counts.of(sample.column(name), MOST_COUNTED)
     if recipe.start_from is None:
         ids = set(row_ids(plan.candidates, sample)) - {*(recipe.features or ()), *recipe.derived}
-        columns, left_out = _kept(plan.candidates, found, few, nulls, ids)
+        columns, left_out = _kept(plan.candidates, found, distinct, nulls, ids)
         features, crossed = _features(site, recipe, plan, columns, Statistics(target, found, folds))
         derived = needed(plan.derived, {*(column.name for column in columns), *filter(None, [recipe.offset])})
         encoder = Encoder(columns, features, derived, plan.order)
     else:
         encoder, crossed, left_out = recipe.start_from.encoder, {}, {}
-    table = encoder.ragged(sample, crossed, folds.of_rows(sample, found.positions[0]))
-    ordered = table.ordered()
-    layout = _layout(encoder, ordered, few, settings.max_bins if isinstance(settings, TreeSettings) else MOST_CODES)
+    most_bins = settings.max_bins if isinstance(settings, TreeSettings) else MOST_CODES
+    bins = min(most_bins, max(8, _MOST_CELLS // len(encoder.features)))
+    encoded = Encoded(encoder, sample, crossed, folds.of_rows(sample, found.positions[0]) if crossed else None)
+    sampled = _distributions(site, encoder, encoded, len(sample), bins)
+    listed = _listed(encoder, found.numbers, numeric, bins)
+    layout = _layout(encoder, sampled, listed, len(sample))
     if not isinstance(settings, Boosting | AdaBoost) or layout.sparse.sum() < _LEAST_SPARSE:
         layout = replace(layout, sparse=np.zeros(len(layout), bool))
-    summary = summarise(encoder, target, found, rows, table, ordered, nulls, plan.left_out | left_out)
+    summary = summarise(encoder, target, found, rows, sampled, nulls, plan.left_out | left_out)
     return Encoding(encoder, target, layout, folds, crossed, class_weights(recipe, target, found)), summary
 
 
 def _kept(
-    candidates: Sequence[Column], found: Profile, few: dict[str, np.ndarray], nulls: dict[str, int], ids: set[str]
+    candidates: Sequence[Column], found: Profile, distinct: dict[str, int], nulls: dict[str, int], ids: set[str]
 ) -> tuple[tuple[Column, ...], dict[str, str]]:
     """The columns that a tree could learn from, with vocabularies, and the reasons against the others."""
     kept, reasons = [], {}
     for column in candidates:
         counts = found.categories.get(column.name)
-        distinct = len(few[column.name] if counts is None else counts.labels or ())
-        if distinct + bool(nulls[column.name]) < 2:
-            reasons[column.name] = "one value" if distinct else "all null"
+        different = distinct[column.name] if counts is None else len(counts.labels or ())
+        if different + bool(nulls[column.name]) < 2:
+            reasons[column.name] = "one value" if different else "all null"
         elif column.name in ids:
             reasons[column.name] = "a row id, used only if named by --feature"
         elif counts is None:
@@ -149,23 +156,33 @@ def _counts(counts: Counts, column: Column) -> np.ndarray:
     return np.append(counts.counts[values.codes(column.vocabulary, counts.labels)], 0).astype(np.float64)
 
 
-def _layout(encoder: Encoder, ordered: Ragged, few: dict[str, np.ndarray], max_bins: int) -> Layout:
+def _distributions(site: Site, encoder: Encoder, sample: Encoded, rows: int, bins: int) -> Distributions:
+    """Of the features that are not categories. All participants hold the sample, so each sorts only a share."""
+    features = np.flatnonzero([not feature.categorical for feature in encoder.features])
+    own, threads = sample.runs(features)[site.group.rank :: site.group.size], site.threads
+    found = spread(
+        lambda run: Distributions.of(sample.block(run), bins), own, threads_for(rows, 2 * len(features), threads)
+    )
+    return Distributions.joined(gather(site.group, Distributions.joined(found)))
+
+
+def _listed(encoder: Encoder, few: Few, numeric: list[str], bins: int) -> Distributions:
     """A column with few values is cut by all of them, so that one that the sample missed still has its bin."""
-    bins = min(max_bins, max(8, _MOST_CELLS // len(encoder.features)))
-    cutter, edges, sparse = Cutter(max(ordered.length, MANY)), [], []
-    for index, feature in enumerate(encoder.features):
-        column, sampled = (
-            encoder.columns[feature.column],
-            ordered.values[ordered.starts[index] : ordered.starts[index + 1]],
-        )
-        if feature.categorical:
-            edges.append(np.arange(1, len(column.vocabulary or ())) - 0.5)
-        elif feature.role == "value" and len(few[column.name]) <= bins:
-            edges.append(cutter.edges(np.sort(few[column.name]), 0, bins))
-        else:
-            edges.append(cutter.edges(sampled, ordered.length - len(sampled), bins))
-        others = len(sampled) - sampled.searchsorted(0.0, "right") + sampled.searchsorted(0.0)
-        sparse.append(others <= _SPARSE_SHARE * ordered.length)
-    starts = np.cumsum([0, *map(len, edges)])
+    places: dict[str | None, int] = {numeric[at]: at for at in np.flatnonzero(few.counts() <= bins).tolist()}
+    columns = np.array([places.get(name, -1) for name in encoder.value_columns])
+    features = np.flatnonzero(columns >= 0)
+    starts, sizes = few.distinct.starts[columns[features]], few.distinct.sizes[columns[features]]
+    return Distributions.of(Block.packed(features, sizes, few.distinct.values[spans(starts, sizes)]), bins)
+
+
+def _layout(encoder: Encoder, sampled: Distributions, listed: Distributions, rows: int) -> Layout:
+    """Each feature's edges are a run of one pool: those between categories, then the sampled, then the listed."""
     categorical = np.array([feature.categorical for feature in encoder.features])
-    return Layout(starts, np.concatenate(edges), categorical, np.array(sparse))
+    pool, starts, counts = np.arange(MOST_CODES) + 0.5, *np.zeros((2, len(categorical)), np.int64)
+    counts[categorical] = [max(len(encoder.tables[at]) - 2, 0) for at in np.flatnonzero(categorical).tolist()]
+    for found in sampled, listed:
+        starts[found.features], counts[found.features] = len(pool) + starts_of(found.edge_counts), found.edge_counts
+        pool = np.concatenate([pool, found.edges])
+    sparse = np.zeros(len(categorical), bool)
+    sparse[sampled.features] = rows - sampled.zeros <= _SPARSE_SHARE * rows
+    return Layout(np.append(0, counts.cumsum()), pool[spans(starts, counts)], categorical, sparse)

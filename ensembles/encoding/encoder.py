@@ -1,7 +1,7 @@
 """From a user's columns to the numbers that trees split on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import expressions, values
+from silvics.ensembles.encoding.blocks import transposed
 from silvics.ensembles.encoding.kinds import Kind, check_kind, check_readable
-from silvics.ensembles.encoding.ragged import Ragged, transposed
+from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.records import record
 
 MOST_CODES = 255
-_CODES = np.append(np.arange(MOST_CODES), np.nan)  # as floats, and MISSING indexes the last
 _NAMED_COLUMNS = 4
 _LOOKED_UP = ("mean", "count", "set")
 _MATRIX_NAME = re.compile(r"x(0|[1-9][0-9]*)")
@@ -83,6 +83,20 @@ class Encoder:
             return None
         return np.array([int(name[1:]) for name in names], np.int64)
 
+    @cached_property
+    def value_columns(self) -> list[str | None]:
+        """The name of each feature's column, if the feature is that column's value."""
+        return [self.columns[feature.column].name if feature.role == "value" else None for feature in self.features]
+
+    @cached_property
+    def tables(self) -> dict[int, np.ndarray]:
+        """The table of each feature that is looked up by category. That of the category itself holds its code."""
+        return {
+            index: np.append(np.arange(len(vocabulary)), np.nan) if feature.table is None else feature.table
+            for index, feature in enumerate(self.features)
+            if (vocabulary := self.columns[feature.column].vocabulary) is not None
+        }
+
     def check(self, schema: pa.Schema) -> None:
         """Refuse data that lacks a column or holds another kind of value in one."""
         if absent := [name for name in self.inputs if schema.get_field_index(name) < 0]:
@@ -120,23 +134,31 @@ class Encoder:
             return None
         return positions
 
-    def _by_column(self, batch: Batch, crossed: Mapping[int, np.ndarray], folds: np.ndarray | None) -> np.ndarray:
-        batch, out = self.extended(batch), np.empty((len(self.features), len(batch)))
+    def each_feature(
+        self, batch: Batch, features: Iterable[int], tables: Mapping[int, np.ndarray], folds: np.ndarray | None
+    ) -> Iterator[np.ndarray]:
+        """These features' values in an extended batch. `tables` take the place of their own, and may be by fold."""
         current = -1
-        for index, feature in enumerate(self.features):
+        for index in features:
+            feature = self.features[index]
             if feature.column != current:
                 current, column = feature.column, self.columns[feature.column]
                 array = batch.column(column.name)
                 if column.vocabulary is not None:
-                    codes = np.maximum(values.codes(array, column.vocabulary), values.MISSING)
-            if feature.role == "value":
-                out[index] = values.numbers(array)
-            elif feature.role == "category":
-                out[index] = _CODES[codes]
-            elif feature.table is None:
-                out[index] = values.calendar(array, feature.role)
+                    entries, crossed = values.entries(array, column.vocabulary), None
+            if column.vocabulary is None:
+                yield values.numbers(array) if feature.role == "value" else values.calendar(array, feature.role)
+            elif (table := tables.get(index, self.tables[index])).ndim == 1:
+                yield table.take(entries, mode="clip")
             else:
-                out[index] = crossed[index][folds, codes] if index in crossed else feature.table[codes]
+                assert folds is not None
+                crossed = folds * np.intp(table.shape[1]) + entries if crossed is None else crossed
+                yield table.take(crossed, mode="clip")
+
+    def _by_column(self, batch: Batch, crossed: Mapping[int, np.ndarray], folds: np.ndarray | None) -> np.ndarray:
+        batch, out = self.extended(batch), np.empty((len(self.features), len(batch)))
+        for index, numbers in enumerate(self.each_feature(batch, range(len(out)), crossed, folds)):
+            out[index] = numbers
         return out
 
 

@@ -8,18 +8,25 @@ import numpy as np
 import pyarrow as pa
 
 from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding import values
 from silvics.ensembles.site import Piece, Site
 from silvics.ensembles.threads import spread
 
 T = TypeVar("T")
 _SPARSE_CELLS = 1 << 20
-_LEAST_CELLS = 1 << 16  # less work than this does not repay a thread
+_LEAST_CELLS = 1 << 20  # in less work than this, threads mostly wait for each other's Python
+_CELLS_A_ROW = 8  # what its target, weight and draws cost
+
+
+def threads_for(rows: int, columns: int, threads: int) -> int:
+    """How many of the threads repay their start on a pass over such a table."""
+    return max(1, min(threads, rows, rows * (columns + _CELLS_A_ROW) // _LEAST_CELLS))
 
 
 def stretches(piece: Piece, columns: int, threads: int) -> list[Piece]:
     """The piece cut into a run of rows for each thread."""
     rows = piece.source.rows
-    count = max(1, min(threads, rows, rows * columns // _LEAST_CELLS))
+    count = threads_for(rows, columns, threads)
     cuts = [rows * at // count for at in range(count + 1)]
     return (
         [piece]
@@ -29,8 +36,12 @@ def stretches(piece: Piece, columns: int, threads: int) -> list[Piece]:
 
 
 def joined(parts: Sequence[Batch]) -> Batch:
-    tables = pa.concat_tables([pa.table(part.table) for part in parts], promote_options="permissive")
-    table = pa.record_batch({name: tables[name].combine_chunks() for name in tables.column_names})
+    try:
+        table = pa.concat_batches([part.table for part in parts])
+    except pa.ArrowException:  # some parts hold a column as a dictionary and some not, or the dictionaries clash
+        plain = [pa.table(list(map(values.plain, part.table.columns)), part.table.column_names) for part in parts]
+        tables = pa.concat_tables(plain, promote_options="permissive")
+        table = pa.record_batch({name: tables[name].combine_chunks() for name in tables.column_names})
     matrices = [part.matrix for part in parts if part.matrix is not None]
     if not matrices or isinstance(matrices[0], np.ndarray):
         return Batch(table, np.concatenate(matrices) if matrices else None)

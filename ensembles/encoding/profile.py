@@ -10,6 +10,7 @@ import pyarrow as pa
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.census import Counter, Counts, Few
+from silvics.ensembles.encoding.encoded import Encoded, number_columns
 from silvics.ensembles.encoding.encoder import Encoder, Feature
 from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.encoding.passes import batches, joined, over_training_rows
@@ -22,6 +23,7 @@ from silvics.ensembles.site import Piece, Site, gather
 MOST_CLASSES = 1000
 MOST_COUNTED = 1_000_000
 """A column with more distinct categories than this takes its vocabulary from the sample."""
+_SMALL_DICTIONARY = 256
 
 
 @dataclass
@@ -45,24 +47,24 @@ def sample_rows(columns: int) -> int:
 def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
     """The same on every participant, with the sample as one batch in order of position."""
     share = sample_rows(len(plan.candidates)) / rows
-    local = over_training_rows(site, len(plan.reads), lambda pieces: _survey(site, pieces, recipe, plan, share))
+    numeric = tuple(column for column in plan.candidates if column.kind != Kind.CATEGORY)
+    reader = Encoder(numeric, tuple(Feature(column.name, index) for index, column in enumerate(numeric)))
+    local = over_training_rows(site, len(plan.reads), lambda pieces: _survey(site, pieces, recipe, plan, reader, share))
     whole = _merged(gather(site.group, _merged(local)))
     if share < 1 and 0 < whole.rows < rows / 4:  # most rows are unused, so the sample came out thin
         return profile(site, recipe, plan, whole.rows)
     if len(whole.sample) > 1:
-        positions = np.concatenate(whole.positions)
-        order = np.argsort(positions)
-        whole.sample, whole.positions = [joined(whole.sample).take(order)], [positions[order]]
+        order = np.argsort([positions[:1].sum() for positions in whole.positions])
+        whole.sample = [joined([whole.sample[at] for at in order])]
+        whole.positions = [np.concatenate([whole.positions[at] for at in order])]
     return whole
 
 
-def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, share: float) -> Profile:
-    numeric = tuple(column for column in plan.candidates if column.kind != Kind.CATEGORY)
-    reader = Encoder(numeric, tuple(Feature(column.name, index) for index, column in enumerate(numeric)))
+def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, reader: Encoder, share: float) -> Profile:
     counters = {column.name: Counter(MOST_COUNTED) for column in plan.candidates if column.kind == Kind.CATEGORY}
     labels, found = (
         Counter(MOST_CLASSES),
-        Profile(0, Counts(None, None, 0), np.inf, -np.inf, Few.none(len(numeric)), {}, [], []),
+        Profile(0, Counts(None, None, 0), np.inf, -np.inf, Few.none(len(reader.columns)), {}, [], []),
     )
     for piece in pieces:
         for first, raw in batches(site, piece, plan.reads, "profile", plan.as_stored):
@@ -75,12 +77,12 @@ def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, sha
                 continue
             found.rows += len(positions)
             found.lowest, found.highest = min(found.lowest, y.min()), max(found.highest, y.max())
-            found.numbers = found.numbers.plus(reader.ragged(batch))
+            found.numbers = found.numbers.plus(Encoded(reader, batch).blocks(np.arange(len(reader.features))))
             labels.add(batch.column(recipe.target))
             for name, counter in counters.items():
                 counter.add(batch.column(name))
             drawn = np.flatnonzero(uniforms(stream(0, "sample"), positions) < share)
-            found.sample.append(_plain(raw if share >= 1 else raw.take(drawn), plan.reads))
+            found.sample.append(_compact(raw, plan.reads, drawn))
             found.positions.append(positions[drawn])
     found.labels = Counts.merged(labels.parts, MOST_CLASSES)
     found.categories = {name: Counts.merged(counter.parts, MOST_COUNTED) for name, counter in counters.items()}
@@ -96,12 +98,19 @@ def _truth(recipe: Recipe, batch: Batch, piece: Piece, first: int) -> tuple[np.n
     return np.zeros(len(batch)), read_weights(recipe.weight, batch, piece.source, first, absent)
 
 
-def _plain(batch: Batch, names: Sequence[str]) -> Batch:
-    """Without dictionaries, which may be far larger than the sample, and without columns that are not read."""
+def _compact(batch: Batch, names: Sequence[str], rows: np.ndarray) -> Batch:
+    """Some rising rows, without columns that are not read, and without dictionaries that are larger than they are."""
     held = set(batch.table.schema.names)
-    return Batch(
-        pa.record_batch({name: values.plain(batch.column(name)) for name in names if name in held}), batch.matrix
-    )
+    batch = Batch(batch.table.select([name for name in names if name in held]), batch.matrix)
+    batch = batch if len(rows) == len(batch) else batch.take(rows)
+    table, numbers = batch.table, number_columns(batch.table.schema)
+    for at, name in enumerate(table.schema.names):
+        if name not in numbers:
+            array = table.column(at)
+            kept = isinstance(array, pa.DictionaryArray) and len(array.dictionary) <= max(len(array), _SMALL_DICTIONARY)
+            if not kept and (plain := values.plain(array)) is not array:
+                table = table.set_column(at, name, plain)
+    return Batch(table, batch.matrix)
 
 
 def _merged(parts: Sequence[Profile]) -> Profile:

@@ -3,11 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 
-from silvics.ensembles.kernels import kernel
-
-_TILE_ROWS = 64
+from silvics.ensembles.encoding.blocks import Block
 
 
 class Ragged(NamedTuple):
@@ -24,7 +21,9 @@ class Ragged(NamedTuple):
 
     @staticmethod
     def of_sparse(matrix: Any, columns: np.ndarray) -> "Ragged":
-        chosen = matrix.tocsc()[:, columns]
+        chosen = matrix.tocsc(copy=True)
+        if not np.array_equal(columns, np.arange(matrix.shape[1])):
+            chosen = chosen[:, columns]
         chosen.sum_duplicates()
         return Ragged(matrix.shape[0], chosen.indptr.astype(np.int64), chosen.data.astype(np.float64), chosen.indices)
 
@@ -40,28 +39,5 @@ class Ragged(NamedTuple):
         table[self.owners(), self.rows] = self.values
         return table
 
-    def ordered(self) -> "Ragged":
-        """Each feature's values in ascending order, NaN last. Which row held each is lost."""
-        if self.rows is None:
-            return Ragged.of_dense(np.sort(self.dense(), axis=1))
-        return self._replace(values=self.values[np.lexsort((self.values, self.owners()))])
-
-
-@kernel
-def _transpose(matrix: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """A tile at a time, so that the rows read stay in the cache."""
-    for start in range(0, len(matrix), _TILE_ROWS):
-        for feature in range(uint64(columns.size)):
-            column = uint64(columns[feature])
-            for row in range(uint64(start), uint64(min(start + _TILE_ROWS, len(matrix)))):
-                out[feature, row] = matrix[row, column]
-
-
-def transposed(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Some columns of a (rows, columns) array, as (columns, rows) float64."""
-    if matrix.dtype not in (np.float32, np.float64) or not matrix.flags.c_contiguous or len(matrix) < _TILE_ROWS:
-        return np.ascontiguousarray(matrix.T[columns], np.float64)
-    out, frozen = np.empty((len(columns), len(matrix))), matrix.view()
-    frozen.flags.writeable = False  # one compiled form for both kinds of array
-    _transpose(frozen, columns, out)
-    return out
+    def block(self) -> Block:
+        return Block.packed(np.arange(len(self.starts) - 1), np.diff(self.starts), self.values, self.length)

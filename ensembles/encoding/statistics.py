@@ -69,8 +69,7 @@ class Statistics:
                 folds = self.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first)).astype(np.int64)
                 terms = [term * (weights > 0) for term in self._terms(np.where(weights > 0, y, self.profile.lowest))]
                 for column, table in zip(columns, sums):
-                    codes = values.codes(batch.column(column.name), column.vocabulary)
-                    cells = folds * table.shape[2] + np.where(codes < 0, table.shape[2] - 1, codes)
+                    cells = folds * table.shape[2] + values.entries(batch.column(column.name), column.vocabulary)
                     for plane, term in zip(table, terms):
                         np.add.at(plane.reshape(-1), cells, term)
         return sums

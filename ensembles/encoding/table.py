@@ -7,11 +7,12 @@ import numpy as np
 
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Batch
+from silvics.ensembles.encoding.blocks import spans, starts_of
 from silvics.ensembles.encoding.design import Encoding
+from silvics.ensembles.encoding.encoded import Encoded
 from silvics.ensembles.encoding.folds import HELD_BACK, UNUSED
 from silvics.ensembles.encoding.passes import batches, stretches
 from silvics.ensembles.encoding.plan import Plan
-from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.site import Piece, Site, Space
 from silvics.ensembles.threads import spread
 from silvics.ensembles.trees.ensemble import TreeEnsemble
@@ -82,9 +83,10 @@ def shard_of(
             offsets=space.empty((outputs, rows), np.float64) if outputs else None,
             held=held,
         )
-        binner = _Binner(site, plan, encoding, continued, shard)
+        tables = encoding.encoder.tables | (encoding.crossed if piece.part == 0 else {})
+        binner = _Binner(site, plan, encoding, encoding.layout.coded(tables), continued, shard)
         parts = spread(binner.fill, stretches(piece, len(plan.reads), site.threads), site.threads)
-        shard.cells = _joined([cells for part in parts for cells in part], space)
+        shard.cells = _joined([cells for part in parts for cells in part], len(encoding.layout), space)
         space.rest()
         held["shard"] = shard
     return held["shard"]
@@ -95,6 +97,7 @@ class _Binner:
     site: Site
     plan: Plan
     encoding: Encoding
+    tables: dict[int, np.ndarray]  # of codes, for the features that are looked up
     continued: TreeEnsemble | None
     shard: Shard
 
@@ -109,11 +112,10 @@ class _Binner:
             used = self._read_truth(batch, piece, first, rows)
             if shard.part == 0:
                 folds = encoding.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first))
-                table = encoding.encoder.ragged(batch, encoding.crossed, folds)
             else:
-                folds, table = np.full(len(batch), HELD_BACK, np.uint8), encoding.encoder.ragged(batch)
+                folds = np.full(len(batch), HELD_BACK, np.uint8)
             shard.folds[rows] = np.where(used, folds, UNUSED)
-            cells.append(self._place(table, rows))
+            cells += self._place(Encoded(encoding.encoder, batch, self.tables, folds), rows)
             shard.space.rest()
         return cells
 
@@ -132,29 +134,46 @@ class _Binner:
             shard.offsets[:, rows] = offsets if start is None else start.margins(encoding.encoder, batch, offsets).T
         return weights > 0
 
-    def _place(self, table: Ragged, rows: slice) -> Cells:
-        layout, dense = self.encoding.layout, self.shard.codes[:, rows]
-        codes = layout.codes(table)
-        if table.rows is None:
-            codes, sparse = codes.reshape(len(layout), -1), np.flatnonzero(layout.sparse)
-            dense[:] = codes[~layout.sparse] if len(sparse) else codes
-            codes = codes[sparse]
-            owners, within = np.divmod(np.flatnonzero(codes != layout.zero_codes[sparse, None]), table.length)
-            return Cells(sparse[owners], within + rows.start, codes[owners, within])
+    def _place(self, encoded: Encoded, rows: slice) -> list[Cells]:
+        """Write the dense features' codes, and return the cells of any sparse ones."""
+        layout, table, length = self.encoding.layout, encoded.sparse, rows.stop - rows.start
+        dense, sparse = self.shard.codes[:, rows], np.flatnonzero(layout.sparse)
+        if table is None and not len(sparse):
+            self._write(encoded, self.shard.codes.reshape(-1), np.arange(len(layout)) * len(self.shard) + rows.start)
+            return []
+        places = np.arange(len(layout) + 1) * length if table is None else table.starts
+        codes = np.empty(places[-1], np.uint8)
+        self._write(encoded, codes, places)
+        if table is None:
+            codes = codes.reshape(len(layout), length)
+            dense[:], codes = codes[~layout.sparse], codes[sparse]
+            owners, within = np.divmod(np.flatnonzero(codes != layout.zero_codes[sparse, None]), length)
+            return [Cells(sparse[owners], within + rows.start, codes[owners, within])]
+        assert table.rows is not None
         owners = table.owners()
         stays, place = layout.sparse[owners], np.cumsum(~layout.sparse) - 1
         dense[:] = layout.zero_codes[~layout.sparse, None]
         dense[place[owners[~stays]], table.rows[~stays]] = codes[~stays]
         stays &= codes != layout.zero_codes[owners]
-        return Cells(owners[stays], table.rows[stays] + rows.start, codes[stays])
+        return [Cells(owners[stays], table.rows[stays] + rows.start, codes[stays])]
+
+    def _write(self, encoded: Encoded, out: np.ndarray, places: np.ndarray) -> None:
+        """The codes of feature f go to `out[places[f]:]`."""
+        looked_up = np.array(list(self.tables), np.int64)
+        for feature, codes in zip(looked_up, encoded.columns(looked_up)):
+            out[places[feature] :][: len(codes)] = codes
+        for block in encoded.blocks(np.delete(np.arange(len(self.encoding.layout)), looked_up)):
+            self.encoding.layout.write_codes(block, out, places)
 
 
-def _joined(parts: list[Cells], space: Space) -> Cells:
-    """Parts in order of row, as one in order of feature."""
+def _joined(parts: list[Cells], features: int, space: Space) -> Cells:
+    """Parts in order of row, each in order of feature, as one in order of feature."""
     size = sum(len(part.codes) for part in parts)
     cells = Cells(space.empty(size, np.int32), space.empty(size, np.int32), space.empty(size, np.uint8))
-    if size:
-        order = np.argsort(np.concatenate([part.features for part in parts]), kind="stable")
-        for out, arrays in zip(cells, zip(*parts)):
-            out[:] = np.concatenate(arrays)[order]
+    counts = [np.diff(part.features.searchsorted(np.arange(features + 1))) for part in parts]
+    starts = starts_of(sum(counts, np.zeros(features, np.int64)))
+    for part, sizes in zip(parts, counts):
+        places, starts = spans(starts, sizes), starts + sizes
+        for out, array in zip(cells, part):
+            out[places] = array
     return cells

@@ -20,6 +20,7 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY_SECONDS = 86_400
 _WHOLE_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
 _FEW_ROWS = 32  # up to here, a kept Python dict beats the hash table that Arrow builds for each call
+_MANY_ROWS = 1024  # from here, it pays to look whether a column holds only small whole numbers
 _positions: dict[int, dict[Any, int]] = {}
 
 
@@ -55,7 +56,13 @@ def _bits(array: pa.Array, buffer: int) -> np.ndarray:
 
 def _filled(values: np.ndarray, array: pa.Array, filler: float) -> np.ndarray:
     """`values`, with `filler` wherever `array` is null."""
-    return np.where(_bits(array, 0), values, values.dtype.type(filler)) if array.null_count else values
+    if not array.null_count:
+        return values
+    bits = np.dtype(f"i{values.itemsize}")  # masks, since `np.where` stumbles at every null that it did not expect
+    spare, kept = np.array(filler, values.dtype).view(bits), np.negative(_bits(array, 0).view(np.int8), dtype=bits)
+    kept &= values.view(bits) ^ spare
+    kept ^= spare
+    return kept.view(values.dtype)
 
 
 def _expanded(by_entry: np.ndarray, array: pa.DictionaryArray, filler: float) -> np.ndarray:
@@ -67,6 +74,15 @@ def _expanded(by_entry: np.ndarray, array: pa.DictionaryArray, filler: float) ->
 def _repeats(array: pa.Array) -> bool:
     """Whether it is cheaper to work on the array's dictionary than on its rows."""
     return isinstance(array, pa.DictionaryArray) and 0 < len(array.dictionary) <= len(array)
+
+
+def _indexed(array: pa.Array) -> pa.Array:
+    """Small whole numbers, such as classes, are their own indices into a dictionary, and so need no hashing."""
+    if len(array) >= _MANY_ROWS and pa.types.is_integer(array.type):
+        highest = int(_cells(array, np.dtype(f"u{array.type.byte_width}")).max())
+        if highest < min(len(array) // 4, 1 << (array.type.bit_width - 1)):
+            return pa.DictionaryArray.from_arrays(array, pa.array(np.arange(highest + 1)), safe=False)
+    return array
 
 
 def numbers(array: pa.Array) -> np.ndarray:
@@ -181,7 +197,7 @@ def _canonical_numbers(array: pa.Array) -> pa.Array:
 
 def distinct(arrays: Sequence[pa.Array]) -> pa.Array:
     """The sorted, canonical, non-null values in some parts of a column, which may differ in type."""
-    parts = [part for array in arrays if len(part := canonical(_unique(array)).drop_null())]
+    parts = [part for array in arrays if len(part := _unique(array).drop_null())]
     if not parts:
         return pa.nulls(0)
     types = {part.type for part in parts}
@@ -189,13 +205,34 @@ def distinct(arrays: Sequence[pa.Array]) -> pa.Array:
         widest = (pa.binary(), pa.float64(), pa.timestamp("ns"), pa.time64("ns"), pa.duration("ns"))
         common = next((option for option in widest if option in types), _WHOLE_TYPES[-1])
         parts = [part.cast(common, safe=False) for part in parts]
-    return canonical(pc.unique(pa.concat_arrays(parts))).sort()
+    return (parts[0] if len(parts) == 1 else canonical(pc.unique(pa.concat_arrays(parts)))).sort()
 
 
 def _unique(array: pa.Array) -> pa.Array:
+    """Canonical values, each once, of which one may be null."""
     if isinstance(array, pa.DictionaryArray):
-        return plain(array.dictionary).take(pc.unique(array.indices))
+        array = plain(array.dictionary).take(pc.unique(array.indices))
     return pc.unique(canonical(array))
+
+
+def tally(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The values that occur, with the rows that hold each. A dictionary may repeat one, and nulls may be left out."""
+    if not _repeats(array := _indexed(array if isinstance(array, pa.DictionaryArray) else canonical(array))):
+        counted = pc.value_counts(canonical(array))
+        return counted.field("values"), counted.field("counts").to_numpy()
+    size = len(array.dictionary)
+    indices = _cells(array.indices, DTYPES[array.indices.type.id]).astype(np.intp, copy=False)
+    rows = np.bincount(_filled(indices, array.indices, size), minlength=size)[:size]
+    if rows.all():
+        return array.dictionary, rows
+    return plain(array.dictionary).take(np.flatnonzero(rows)), rows[rows > 0]
+
+
+def entries(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
+    """Each value's entry in a table by category that has one more, for nulls and unseen values."""
+    if len(array) > _FEW_ROWS and _repeats(array):
+        return _expanded(entries(array.dictionary, vocabulary), array, len(vocabulary))
+    return np.minimum(codes(array, vocabulary).view(np.uint32), len(vocabulary), dtype=np.intp)
 
 
 def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
@@ -204,7 +241,8 @@ def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
         return _looked_up(array, vocabulary)
     if _repeats(array):
         return _expanded(codes(array.dictionary, vocabulary), array, MISSING)
-    values = canonical(array)
+    if _repeats(values := _indexed(canonical(array))):
+        return codes(values, vocabulary)
     if values.null_count == len(values):
         return np.full(len(values), MISSING, np.int32)
     if pa.binary() in (values.type, vocabulary.type):

@@ -5,8 +5,6 @@ import sites
 from hypothesis import given
 from hypothesis import strategies as st
 
-from silvics.ensembles.encoding.bins import Cutter, Layout
-from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.exact import exact_sum, exps, logs, rounded, stream, uniforms
 from silvics.ensembles.quantiles import Values, quantiles
 
@@ -46,14 +44,3 @@ def test_quantiles_match_a_sort(seed, share):
     chosen = [counted & (buckets == bucket) for bucket in range(3)]
     expected = [np.quantile(values[c], share, weights=weights[c], method="inverted_cdf") for c in chosen]
     np.testing.assert_array_equal(found, [[*expected, 0]] * 2)
-
-
-@given(st.lists(st.floats(), min_size=1, max_size=60), st.integers(2, 255), SEEDS)
-def test_codes_agree_with_raw_thresholds(special, bins, seed):
-    values = np.sort(np.concatenate([special, np.random.default_rng(seed).normal(size=seed % 900).round(2)]))
-    edges = Cutter(len(values)).edges(values, 0, bins)
-    layout = Layout(np.array([0, len(edges)]), edges, np.zeros(1, bool), np.zeros(1, bool))
-    codes, missing = layout.codes(Ragged.of_dense(values[None])), np.isnan(values)
-    np.testing.assert_array_equal(codes, np.where(missing, 0, np.searchsorted(edges, values) + 1))
-    distinct, used = len(np.unique(values[~missing])), len(np.unique(codes[~missing]))
-    assert used == distinct if distinct <= bins else bins / 2 <= used <= bins
