@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Measure = Literal["gain", "permutation", "shap", "path"]
 
 
-def _index(data: Any) -> "pd.Index | None":
+def index_of(data: Any) -> "pd.Index | None":
     import pandas as pd
 
     return data.index if isinstance(data, pd.DataFrame) else None
@@ -72,7 +72,7 @@ class Explaining:
         parts = [np.empty((0, len(columns)))]
         for batch in self.batches(data, reading):
             parts.append(explainer.contributions(batch, threads or cores()).reshape(len(batch), -1))
-        return pd.DataFrame(np.concatenate(parts), _index(data), columns, copy=False)
+        return pd.DataFrame(np.concatenate(parts), index_of(data), columns, copy=False)
 
     def margins(self, data: Any, *, threads: int | None = None, reading: Reading | None = None) -> np.ndarray:
         """What `explain` adds up to: boosting's raw scores, or a forest's probabilities or values.

@@ -15,7 +15,7 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model as PlainModel
 from silvics.ensembles.records import dumps, loads
 from silvics.ensembles.threads import cores
-from silvics.explaining import Explaining
+from silvics.explaining import Explaining, index_of
 from silvics.views import Description
 
 if TYPE_CHECKING:
@@ -143,8 +143,7 @@ class Model(Explaining):
 
         names = self._columns.names
         parts = [np.empty((len(names), 0)), *map(self._columns.encode, self.batches(data, reading))]
-        index = data.index if isinstance(data, pd.DataFrame) else None
-        return pd.DataFrame(np.hstack(parts).T, index, names, copy=False)
+        return pd.DataFrame(np.hstack(parts).T, index_of(data), names, copy=False)
 
     def to_xgboost(self) -> "xgboost.Booster":
         """The same model as XGBoost's, which takes the columns of `encode`."""

@@ -12,8 +12,10 @@ from silvics.ensembles.combining.method import Method
 from silvics.ensembles.errors import InputError
 from silvics.evaluations import Evaluation
 from silvics.flows import tuning
-from silvics.flows.combining import Combined, combine_trials
-from silvics.flows.sections import search_of
+from silvics.flows.combining import Combined
+from silvics.flows.fields import search_of
+from silvics.flows.split import set_apart
+from silvics.flows.trials import combine_trials
 from silvics.models import Model
 from silvics.recipes import open_training, recipe_of
 from silvics.reports.search import search_text, tested_text
@@ -126,7 +128,7 @@ def tune(
     search = search_of({name: value for name, value in (budget | manner).items() if value is not None})
     recipe, compute = recipe_of(target, model, params, **columns), Compute(client, threads)
     rows, held = open_training(recipe, data, test, reading or Reading(), client)
-    split = tuning.set_apart(recipe, rows, held, test_share, compute)
+    split = set_apart(recipe, rows, held, test_share, compute)
     tuned = tuning.tune(recipe, search, split, compute=compute)
     combine = partial(combine_trials, recipe, tuned, split, compute=compute)
     return TunedModel(tuned, split.provenance(tuned.test), combine)

@@ -1,8 +1,8 @@
 """Job files, the stages of a job as plain functions, the Prefect flow around them, and schedules.
 
-the job file              job, sections, dates, secrecy
-rows and their record     split, seen, lineage, members
-stages that the API uses  stages, tuning, combining
+the job file              job, sections, fields, dates, secrecy
+rows and their record     reading, split, seen, lineage, members
+stages that the API uses  stages, tuning, combining, trials
 one run, with no Prefect  pipeline, checks, candidates (models, ensembles), gate, promotion, outcome, summary, reporting
 Prefect                   flow, commands, server, locks
 """

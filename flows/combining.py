@@ -1,28 +1,21 @@
-"""Combining models that are already trained, on rows that the caller gives, and the trials of a search."""
+"""Combining models that are already trained, on rows that the caller gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from silvics.cluster import combining, training
+from silvics.cluster import combining
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation
 from silvics.cluster.predicting import Labelled
 from silvics.cluster.rows.overlap import shares_values
 from silvics.ensembles.combining.choosing import Pool
-from silvics.ensembles.combining.method import MOST_MEMBERS, Method
 from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
-from silvics.ensembles.recipe import Recipe
-from silvics.ensembles.site import Watcher
-from silvics.ensembles.tuning.findings import Findings
 from silvics.flows import stages
 from silvics.flows.lineage import Trained, files_of, files_of_all, same_rows, shared_paths
 from silvics.flows.members import Halves, halve, task_of, unseen
 from silvics.flows.seen import Seen, seen_by_all
-from silvics.flows.split import Split
-from silvics.flows.tuning import Tuned
 
 
 class Combined(NamedTuple):
@@ -72,41 +65,3 @@ def _caveats(members: Sequence[Trained], selection: Source, left_out: int) -> It
             f"Warning: the selection rows repeat exact values that {', '.join(close)} trained on. If those are its own"
             " rows, or rows about the same things, the selection favours whichever member has memorised most."
         )
-
-
-def train_trials(
-    recipe: Recipe, findings: Findings, count: int, rows: Source, compute: Compute, watcher: Watcher | None = None
-) -> dict[str, Model]:
-    """Models of a search's `count` best trials, but for its pick, which has been trained already."""
-    picked = findings.params(findings.picked)
-    return {
-        f"trial {number}": training.train(replace(recipe, params=params), rows, compute=compute, watcher=watcher)
-        for number, params in findings.best(count)
-        if params != picked
-    }
-
-
-def check_trials(count: int) -> None:
-    if type(count) is not int or not 2 <= count < MOST_MEMBERS:
-        raise InputError(f"Cannot combine {count!r} trials. Give a whole number from 2 to {MOST_MEMBERS - 1}.")
-
-
-def combine_trials(
-    recipe: Recipe,
-    tuned: Tuned,
-    split: Split,
-    count: int,
-    method: Method,
-    compute: Compute,
-    watcher: Watcher | None = None,
-) -> Combined:
-    """A search's pick and its best trials. Half of its test rows select them, and the other half tests."""
-    check_trials(count)
-    method.check_task(tuned.model.target.classes is not None)
-    halves = halve(split.test, split.seen, recipe.target, recipe.task, compute)
-    trials = train_trials(recipe, tuned.findings, count, split.train, compute, watcher)
-    pool = Pool({f"trial {tuned.findings.picked.number}": tuned.model, **trials}, method)
-    model, evaluation = combining.combine(pool, halves.selection, halves.test, compute, key=split.folding.key)
-    files = {"files": files_of(split.train), "selection_files": files_of(split.test)}
-    lineage = {"members": list(pool.members), **files, "holdout": halves.seen.as_json()}
-    return Combined(model, halves.test, evaluation, lineage)

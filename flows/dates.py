@@ -30,6 +30,11 @@ def span(text: str) -> timedelta:
     return timedelta(**{_UNITS[match[2]]: int(match[1])})
 
 
+def in_seconds(length: str | float) -> float:
+    """A span's seconds, or a number as it is."""
+    return span(length).total_seconds() if isinstance(length, str) else length
+
+
 def moment(text: str, timezone: str = "UTC") -> datetime:
     """An ISO date or time, in this zone unless it names its own."""
     try:

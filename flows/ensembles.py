@@ -12,12 +12,12 @@ from silvics.ensembles.data import Source
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
 from silvics.flows.candidates import Candidate, Context, key_of
-from silvics.flows.combining import train_trials
 from silvics.flows.lineage import Trained, files_of, files_of_all
 from silvics.flows.members import halve, unseen
 from silvics.flows.models import Single
 from silvics.flows.seen import seen_by_all
 from silvics.flows.split import Split
+from silvics.flows.trials import train_trials
 
 
 def candidates_of(split: Split, context: Context) -> list[Candidate]:

@@ -18,7 +18,7 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from silvics.ensembles.errors import ClusterError
-from silvics.flows.dates import Run, moment, span
+from silvics.flows.dates import Run, in_seconds, moment
 from silvics.flows.job import Job, read_job
 from silvics.flows.locks import alone
 from silvics.flows.outcome import Outcome
@@ -118,8 +118,7 @@ def _run(path: str, as_of: str | None, overrides: dict[str, Any]) -> Outcome:
     job, reporter = read_job(path).overridden(**overrides), _Reporter()
     if runtime.deployment.id and not job.store and not os.environ.get("SILVICS_STORE"):
         job = job.overridden(store=os.path.join(os.path.dirname(path), "models"))  # a worker's own folder is temporary
-    run, delay = _this_run(job, as_of), job.schedule.retry_delay
-    seconds = span(delay).total_seconds() if isinstance(delay, str) else delay
+    run, seconds = _this_run(job, as_of), in_seconds(job.schedule.retry_delay)
     with alone(os.path.realpath(path), f"Waiting for another run of {job.name} to finish."):
         outcome = _task(
             job.name,

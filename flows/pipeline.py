@@ -18,8 +18,9 @@ from silvics.flows.job import Job, keys_for_flags
 from silvics.flows.lineage import Trained
 from silvics.flows.outcome import Outcome, Result
 from silvics.flows.promotion import decide
+from silvics.flows.reading import open_files, read_rows
 from silvics.flows.sections import Gate, Scoring
-from silvics.flows.split import Split, open_files, read_rows, split_rows
+from silvics.flows.split import Split, split_rows
 from silvics.reports.description import summary_text
 from silvics.store import Store, Version
 

@@ -1,123 +1,34 @@
-"""The sections of a job file, each checked by itself. The validation context is the file's folder."""
+"""The sections of a job file, each checked by itself."""
 
-import os
-import re
 from typing import Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from silvics.cluster.sources.reading import Reading
-from silvics.ensembles import metrics
 from silvics.ensembles.combining.method import MOST_MEMBERS, Method
 from silvics.ensembles.encoding.expressions import columns_of
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.settings import Settings, settings_for
 from silvics.ensembles.tuning.agenda import Agenda
-from silvics.ensembles.tuning.search import Search, search_for
-from silvics.flows.dates import ANY_DATE, dated, span
-from silvics.flows.secrecy import without_login
-from silvics.reports.files import PAGES, format_of
-from silvics.store.names import Reference, check_name
-
-
-def _from(folder: str, path: str) -> str:
-    """A URL as it is, and a path from this folder."""
-    if not path.strip():
-        raise InputError("It is empty. Give a path or a URL.")
-    return path if "://" in without_login(path) else os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
-
-
-def _resolved(path: str, info: ValidationInfo) -> str:
-    return _from(str(info.context), path)
-
-
-def _template(path: str, info: ValidationInfo) -> str:
-    template = _from(re.sub("[{}]", r"\g<0>\g<0>", str(info.context)), path)
-    dated(template, ANY_DATE)
-    return template
-
-
-def _page(path: str) -> str:
-    format_of(path, PAGES)
-    return path
-
-
-def _condition(text: str) -> str:
-    columns_of(dated(text, ANY_DATE))
-    return text
-
-
-def _metric(name: str) -> str:
-    if name not in metrics.NAMES:
-        raise InputError(f"There is no metric {name!r}.{suggestion(name, metrics.NAMES) or ' Use one such as auc.'}")
-    return name
-
-
-def _length(value: Any) -> Any:
-    if isinstance(value, str):
-        span(value)
-    elif isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
-        raise InputError("It is neither a span such as '14d' nor a number of zero or more. Give one of those.")
-    return value
-
-
-def _reference(text: str) -> str:
-    Reference.parse(text)
-    return text
-
-
-def _timezone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        near = suggestion(name, available_timezones()) or " Use a name such as 'Europe/Paris'."
-        raise InputError(f"There is no time zone {name!r}.{near}") from None
-    return name
-
-
-def _cron(text: str) -> str:
-    from prefect.schedules import Cron
-
-    try:
-        Cron(text)
-    except ValueError:
-        raise InputError(f"{text!r} is not a cron expression. For 02:00 each night, write '0 2 * * *'.") from None
-    return text
-
-
-def search_of(given: Any) -> Search:
-    """A search's options, whose `timeout` may be a span such as '10min'."""
-    if not isinstance(given, dict):
-        raise InputError("It is no table. Write a section such as [models.NAME.tune], with trials = 50.")
-    timeout = given.get("timeout")
-    return search_for(given | {"timeout": span(timeout).total_seconds() if isinstance(timeout, str) else timeout})
-
-
-def _method(value: Any) -> Any:
-    return ("shap" if value else None) if isinstance(value, bool) else value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Names = Annotated[list[str], BeforeValidator(_listed)]
-Template = Annotated[str, AfterValidator(_template)]
-Filter = Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(_listed)]
-Length = Annotated[str | float, BeforeValidator(_length)]
-Metric = Annotated[str, AfterValidator(_metric)]
-Stored = Annotated[str, AfterValidator(_reference)]
-Amount = Annotated[float, Field(ge=0)]
+from silvics.flows.fields import (
+    Address,
+    Alias,
+    Amount,
+    Cron,
+    Explain,
+    Filter,
+    Length,
+    Members,
+    Metric,
+    Names,
+    Page,
+    Place,
+    Stored,
+    Template,
+    Timezone,
+    Tune,
+)
 
 
 class Section(BaseModel):
@@ -220,7 +131,7 @@ class Learner(Section):
     kind: str = "boosting"
     params: dict[str, Any] = {}
     start_from: Stored | None = None
-    tune: Annotated[Search, BeforeValidator(search_of)] | None = None
+    tune: Tune | None = None
 
     @classmethod
     def _advice(cls, key: str) -> str:
@@ -243,7 +154,7 @@ class Learner(Section):
 class Combined(Section):
     """An ensemble of the job's models, by default all, and of stored versions. A tuned one brings its best `trials`."""
 
-    members: Annotated[list[Stored], BeforeValidator(_listed)] = []
+    members: Members = []
     trials: Annotated[int, Field(ge=1, lt=MOST_MEMBERS)] | None = None
     method: str = "greedy"
     size: int | None = None
@@ -264,7 +175,7 @@ class Combined(Section):
 class Cluster(Section):
     """A `scheduler` to join, or `workers` to start: by default one, and with 0 the job runs in its own process."""
 
-    scheduler: Annotated[str, AfterValidator(without_login)] | None = None
+    scheduler: Address | None = None
     workers: Annotated[int, Field(ge=0)] | None = None
     threads: Annotated[int, Field(ge=1)] | None = None
     memory_limit: str | None = None
@@ -277,13 +188,13 @@ class Cluster(Section):
 
 
 class Storage(Section):
-    url: Annotated[str, AfterValidator(_resolved)]
+    url: Place
 
 
 class Gate(Section):
     """`margin` and `gap_tolerance` are in the metric's points, or for a loss a share of its value."""
 
-    alias: Annotated[str, AfterValidator(lambda alias: check_name(alias, "an alias"))] = "production"
+    alias: Alias = "production"
     metric: Metric = "loss"
     accept: Literal["better", "no-worse"] = "better"
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
@@ -308,17 +219,17 @@ class Scoring(Input):
     output: Template
     model: Stored | None = None
     keep: Names = []
-    explain: Annotated[Literal["shap", "path"] | None, BeforeValidator(_method)] = None
+    explain: Explain = None
     overwrite: bool = True
 
 
 class Report(Section):
     enabled: bool = True
-    output: Annotated[Template, AfterValidator(_page)] | None = None
+    output: Page | None = None
 
 
 class Schedule(Section):
-    cron: Annotated[str, AfterValidator(_cron)] | None = None
-    timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
+    cron: Cron | None = None
+    timezone: Timezone = "UTC"
     retries: Annotated[int, Field(ge=0, le=20)] = 2
     retry_delay: Length = "15s"

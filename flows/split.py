@@ -1,4 +1,4 @@
-"""Reading a job's rows for one run, and setting its test rows apart."""
+"""Setting test rows apart, for a job or for a search."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,16 +11,17 @@ import pyarrow.compute as pc
 from silvics.cluster.compute import Compute
 from silvics.cluster.evaluation import Evaluation
 from silvics.cluster.rows import holdouts
-from silvics.cluster.rows.selection import filtered, may_pass, require
-from silvics.cluster.sources import open_source
+from silvics.cluster.rows.selection import require
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Source
 from silvics.ensembles.encoding.kinds import Kind, usable_kind
 from silvics.ensembles.errors import InputError
-from silvics.ensembles.recipe import Folding
-from silvics.flows.dates import Run, dated, span
+from silvics.ensembles.fitting import Fit
+from silvics.ensembles.recipe import Folding, Recipe
+from silvics.flows.dates import Run, dated, in_seconds
 from silvics.flows.lineage import Trained, files_of, paths, same_rows, shared_paths
-from silvics.flows.sections import Data, Holdout, Input
+from silvics.flows.reading import conditions, read_rows
+from silvics.flows.sections import Data, Holdout
 from silvics.flows.seen import Seen
 
 
@@ -50,43 +51,47 @@ class Split:
         return {"lineage": lineage, "tags": tags}
 
 
-def read_rows(section: Input, run: Run, compute: Compute, **uses: Any) -> Source:
-    """The rows that pass the filter on the run's date. `uses` go to `open_source`."""
-    return filtered(open_files(section, run, **uses), _conditions(section, run), compute)
-
-
-def open_files(section: Input, run: Run, **uses: Any) -> Source:
-    """The files but for the partitions that the filter rules out, which are never opened."""
-    prune = partial(may_pass, _conditions(section, run)) if section.filter else None
-    return open_source(dated(section.path, run.date), reading=section.reading, prune=prune, **uses)
-
-
-def _conditions(section: Input, run: Run) -> list[str]:
-    return [dated(condition, run.date) for condition in section.filter]
-
-
 def split_rows(data: Data, rule: Holdout, run: Run, compute: Compute) -> Split:
+    """A job's rows on the run's date, divided by its hold-out."""
     uses = {"categorical": data.categorical, "verbatim": [rule.column] if rule.by == "key" else []}
     rows = read_rows(data, run, compute, **uses)
     if not rows.rows:
-        passing = f" where {' and '.join(_conditions(data, run))}" if data.filter else ""
+        passing = f" where {' and '.join(conditions(data, run))}" if data.filter else ""
         raise InputError(f"{dated(data.path, run.date)} has no rows{passing}. Check the feed and the run's date.")
     require(rows, [data.target], "The target")
     require(rows, [rule.column] if rule.column else [], "The hold-out")
     if rule.by == "data":
         elsewhere = data.model_copy(update={"path": rule.path, "filter": rule.filter})
-        split = separate(rows, read_rows(elsewhere, run, compute, typed_as=rows.schema, **uses))
+        split = _separate(rows, read_rows(elsewhere, run, compute, typed_as=rows.schema, **uses))
     elif rule.by == "time":
         split = _by_time(rows, data.target, rule, run, compute)
     else:
-        split = by_share(rows, data.target, data.task, Seen(rule.by, rule.column, rule.share, rule.seed), compute)
+        split = _by_share(rows, data.target, data.task, Seen(rule.by, rule.column, rule.share, rule.seed), compute)
     for side, source in {"training": split.train, "test": split.test}.items():
         if not source.rows:
             raise InputError(f"The hold-out leaves no {side} rows out of {rows.rows:,}. Change [holdout], or add data.")
     return split
 
 
-def by_share(rows: Source, target: str, task: str | None, rule: Seen, compute: Compute) -> Split:
+def set_apart(recipe: Recipe, rows: Source, test: Source | None, share: float, compute: Compute) -> Split:
+    """Unless test rows are given, take a share of these by the recipe's rule: the latest, by key, or at random."""
+    fit, folding = Fit(recipe, rows), recipe.folding
+    if not isinstance(share, float) or not 0 < share < 1:
+        raise InputError(f"The share of test rows cannot be {share!r}. Make it more than 0 and less than 1.")
+    if test is not None:
+        require(test, [name for name in fit.plan.reads if name not in (recipe.weight, folding.time)], "The test")
+        split = _separate(rows, test)
+    elif folding.time is not None:
+        split = _by_latest(rows, recipe.target, folding.time, share, compute)
+    else:
+        rule = Seen("key" if folding.key else "random", folding.key or "", share)
+        split = _by_share(rows, recipe.target, recipe.task, rule, compute)
+    if not split.train.rows or not split.test.rows:
+        raise InputError(f"The {rows.rows:,} rows leave none to train on, or none to test on. Change the test rows.")
+    return replace(split, folding=folding)
+
+
+def _by_share(rows: Source, target: str, task: str | None, rule: Seen, compute: Compute) -> Split:
     if rule.by == "key":
         held = rule.held_out(rows, compute)
     else:
@@ -94,7 +99,7 @@ def by_share(rows: Source, target: str, task: str | None, rule: Seen, compute: C
     return Split(subset(rows, pc.invert(held)), subset(rows, held), rule, Folding(key=rule.column or None))
 
 
-def by_latest(rows: Source, target: str, column: str, share: float, compute: Compute) -> Split:
+def _by_latest(rows: Source, target: str, column: str, share: float, compute: Compute) -> Split:
     """About this share of the rows test, and all are later than those that train."""
     dates, latest = _holds_dates(rows, column), holdouts.latest(rows, column, target, compute)
     through = holdouts.time_at(rows, column, target, 1 - share, compute)
@@ -103,7 +108,7 @@ def by_latest(rows: Source, target: str, column: str, share: float, compute: Com
     return Split(train, test, Seen("time", column, 0, 0, through, latest, dates), Folding(time=column))
 
 
-def separate(rows: Source, test: Source) -> Split:
+def _separate(rows: Source, test: Source) -> Split:
     if shared := shared_paths(rows, test):
         raise InputError(f"{min(shared)} is in both the data and the hold-out. Keep test rows in files of their own.")
     if same_rows(rows, test):
@@ -150,7 +155,7 @@ def _in_units(length: str | float, column: str, dates: bool) -> float:
         raise InputError(
             f"{column!r} holds {'dates' if dates else 'numbers'}. Write the hold-out's lengths as {wanted}."
         )
-    return span(length).total_seconds() if isinstance(length, str) else length
+    return in_seconds(length)
 
 
 def unseen_by(trained: Trained, split: Split, compute: Compute) -> Source | None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from silvics.cluster import training
 from silvics.cluster.compute import Compute
@@ -16,7 +16,9 @@ from silvics.ensembles.model import Model
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.records import dumps
 from silvics.ensembles.site import Watcher
-from silvics.flows.split import Split
+
+if TYPE_CHECKING:  # it brings in the job file, which `silvics train` does without
+    from silvics.flows.split import Split
 
 
 def train(
@@ -40,7 +42,7 @@ def train(
 
 def train_and_test(
     recipe: Recipe,
-    split: Split,
+    split: "Split",
     *,
     compute: Compute,
     watcher: Watcher | None = None,

@@ -8,7 +8,7 @@ from silvics.flows.outcome import Outcome, Result
 from silvics.reports.lineup import lineup_text
 from silvics.reports.metrics import HEADLINE_METRICS
 from silvics.reports.search import search_text
-from silvics.reports.text import cell, counted, paragraphs, safe, table, warnings_text
+from silvics.reports.text import counted, interval_text, lines, paragraphs, safe, table, warnings_text
 from silvics.store import Store
 
 
@@ -24,7 +24,7 @@ def _row(result: Result) -> dict[str, Any]:
         if place:
             row[name] = test[name]
         else:
-            interval = " to ".join(map(cell, version.tags["test"]["intervals"].get(name, ())))
+            interval = interval_text(version.tags["test"]["intervals"].get(name))
             row |= {f"train {name}": train.get(name), f"test {name}": test[name], "95% interval": interval}
     return row | {"outcome": result.decision.outcome}
 
@@ -42,7 +42,7 @@ def render(outcome: Outcome) -> str:
         table(header, [[row.get(name) for name in header] for row in rows]),
         *(f"{result.version}: {search_text(result.search)}" for result in outcome.models if result.search),
         *(f"{result.version}:\n{lineup_text(result.card)}" for result in outcome.models if result.card),
-        "\n".join(map(safe, reasons)),
+        lines(reasons),
         warnings_text(outcome.warnings),
         _next_commands(outcome),
     )

@@ -3,7 +3,18 @@
 from typing import TYPE_CHECKING, Any
 
 from silvics.reports.metrics import metrics_text
-from silvics.reports.text import MOST_LISTED, Text, counted, facts, listed, paragraphs, safe, table, warnings_text
+from silvics.reports.text import (
+    MOST_LISTED,
+    Text,
+    counted,
+    facts,
+    lines,
+    listed,
+    paragraphs,
+    safe,
+    table,
+    warnings_text,
+)
 
 if TYPE_CHECKING:
     from silvics.ensembles.card import DataSummary
@@ -24,7 +35,7 @@ def summary_text(summary: "DataSummary") -> str:
     by_reason: dict[str, list[str]] = {}
     for name, reason in summary.left_out.items():
         by_reason.setdefault(reason, []).append(repr(name))
-    left_out = "\n".join(safe(f"Left out {listed(names)}: {reason}") for reason, names in by_reason.items())
+    left_out = lines(f"Left out {listed(names)}: {reason}" for reason, names in by_reason.items())
     return paragraphs(safe(head), columns, left_out, warnings_text(summary.warnings))
 
 
@@ -54,4 +65,4 @@ def model_facts(model: "Model") -> dict[str, Any]:
 def model_text(model: "Model") -> Text:
     card, about = model.card, model_facts(model)
     data = summary_text(card.data) if card.data else f"Columns: {safe(listed(model.inputs))}"
-    return paragraphs(facts(about), data, metrics_text(card.metrics), "\n".join(map(safe, card.notes)))
+    return paragraphs(facts(about), data, metrics_text(card.metrics), lines(card.notes))

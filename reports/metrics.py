@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from silvics.reports.text import cell, table
+from silvics.reports.text import interval_text, table
 
 ROWS = {  # the most trustworthy first
     "given": "given rows",
@@ -20,7 +20,7 @@ def metric_title(name: str) -> str:
     return _TITLES.get(name, name.replace("_", " "))
 
 
-def most_trusted(by_split: Mapping[str, Mapping[str, float]]) -> str | None:
+def most_trusted(by_split: Mapping[str, Mapping[str, float | None]]) -> str | None:
     """The split to quote, of those that were measured."""
     return next((split for split in ROWS if by_split.get(split)), None)
 
@@ -31,5 +31,5 @@ def metrics_text(by_split: Mapping[str, Mapping[str, float | None]]) -> str:
 
 
 def intervals_text(metrics: Mapping[str, float], intervals: Mapping[str, tuple[float, float]]) -> str:
-    rows = [[name, value, " to ".join(map(cell, intervals.get(name, ())))] for name, value in metrics.items()]
+    rows = [[name, value, interval_text(intervals.get(name))] for name, value in metrics.items()]
     return table(["metric", "value", "95% interval"], rows)

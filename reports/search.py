@@ -4,7 +4,7 @@ from collections import Counter
 
 from silvics.cluster.evaluation import Evaluation
 from silvics.ensembles.tuning.findings import ZONES, Findings, Trial
-from silvics.reports.text import Text, cell, counted, paragraphs, safe, table
+from silvics.reports.text import Text, cell, counted, interval_text, paragraphs, safe, table
 
 _METHODS = {"tpe": "TPE", "gp": "Gaussian-process", "grid": "Grid", "random": "Random"}
 
@@ -66,6 +66,6 @@ def tested_text(findings: Findings, test: Evaluation) -> str:
     metric, rows = findings.rule.metric, counted(test.rows, "test row")
     if metric not in test.metrics:
         return f"The {rows} are too few, or too alike, to measure {metric}."
-    interval = " to ".join(map(cell, test.intervals.get(metric, ())))
+    interval = interval_text(test.intervals.get(metric))
     figure = f"On {rows} that the search never saw, {metric} is {cell(test.metrics[metric])}"
     return figure + (f" (95% interval {interval})." if interval else ".")

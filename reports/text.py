@@ -71,6 +71,14 @@ def paragraphs(*parts: str) -> Text:
     return Text("\n\n".join(filter(None, parts)))
 
 
+def lines(sentences: Iterable[str]) -> str:
+    return "\n".join(map(safe, sentences))
+
+
+def interval_text(interval: Sequence[float] | None) -> str:
+    return " to ".join(map(cell, interval or ()))
+
+
 def listed(items: Sequence[Any]) -> str:
     rest = len(items) - MOST_LISTED
     return ", ".join(map(str, items[:MOST_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
@@ -85,4 +93,4 @@ def in_brief(value: Any) -> str:
 
 
 def warnings_text(warnings: Iterable[str]) -> str:
-    return "\n".join(f"Warning: {safe(warning)}" for warning in warnings)
+    return lines(f"Warning: {warning}" for warning in warnings)

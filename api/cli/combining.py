@@ -8,7 +8,7 @@ from silvics.cli.options import DATA_HELP, MODEL_HELP, Result, Verbs, add_data_f
 from silvics.cli.versions import name_to_publish, version_data
 from silvics.ensembles.combining.method import FOR_CLASSES, FOR_NUMBERS, Method
 from silvics.reports.lineup import lineup_data, lineup_text
-from silvics.reports.text import paragraphs, safe, size_text
+from silvics.reports.text import lines, paragraphs, safe, size_text
 
 if TYPE_CHECKING:
     from silvics.cluster.compute import Compute
@@ -58,4 +58,4 @@ def publish_ensemble(store: "Store", name: str, made: "Combined", compute: "Comp
     version, card = store.publish(name, made.model, lineage=made.lineage, attachments=study), made.model.card
     published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)})."
     data = version_data(version) | {"params": card.params, "lineup": lineup_data(card), "notes": card.notes}
-    return Result(data, paragraphs(lineup_text(card), "\n".join(map(safe, card.notes)), published))
+    return Result(data, paragraphs(lineup_text(card), lines(card.notes), published))

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import silvics
-from silvics.cli.options import KEY_HELP, MODEL_HELP, Result, Verbs, add_data_flags, reading, verb, working
+from silvics.cli.options import KEY_HELP, MODEL_HELP, Result, Verbs, add_data_flags, rows_for, verb, working
 from silvics.cli.versions import version_data
-from silvics.reports.text import cell, paragraphs, size_text, table
+from silvics.reports.text import interval_text, paragraphs, size_text, table
 
 if TYPE_CHECKING:
     from silvics.reports.subjects import Subject
@@ -28,7 +28,7 @@ def _measured(subjects: "list[Subject]", options: Namespace) -> "Iterator[tuple[
 
     with working(options) as (compute, _):
         for subject in subjects:
-            source = silvics.Model(subject.model).source(options.data, reading(options), compute.client, [options.key])
+            source = rows_for(subject.model, options, compute, options.key)
             if subject is subjects[0]:
                 own, gains = evaluation.evaluate(subject.model, source, compute, key=options.key), {}
             else:
@@ -58,7 +58,7 @@ def _column(data: dict[str, Any]) -> dict[str, Any]:
     column |= data["measured"]["metrics"]
     if gain := data["gains"].get("loss"):
         verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "no clear difference"
-        column |= {"against the first": verdict, "fall in loss, 95%": f"{cell(gain.low)} to {cell(gain.high)}"}
+        column |= {"against the first": verdict, "fall in loss, 95%": interval_text([gain.low, gain.high])}
     return column
 
 

@@ -12,6 +12,7 @@ from silvics.cli.options import (
     add_data_flags,
     add_reading_flags,
     reading,
+    rows_for,
     verb,
     working,
 )
@@ -69,7 +70,7 @@ def _probe(subject: "Subject", options: Namespace) -> "Probe":
     from silvics.cluster.rows.sampling import sample
 
     with working(options) as (compute, _):
-        source = silvics.Model(subject.model).source(options.data, reading(options), compute.client)
+        source = rows_for(subject.model, options, compute)
         return sample(subject.model, source, compute, options.rows).probe
 
 
@@ -84,7 +85,7 @@ def importance(options: Namespace) -> Result:
     subject = _subject(options)
     if options.data:
         with working(options) as (compute, _):
-            source = silvics.Model(subject.model).source(options.data, reading(options), compute.client)
+            source = rows_for(subject.model, options, compute)
             found = importances(subject.model, source, compute, options.by, options.metric, options.rows)
     else:
         known = subject.importance

@@ -13,6 +13,8 @@ from silvics.reports.text import safe
 if TYPE_CHECKING:
     from silvics.cluster.compute import Compute
     from silvics.cluster.sources import Reading
+    from silvics.ensembles.data import Source
+    from silvics.ensembles.model import Model
     from silvics.reports.progress import Progress
 
 MODEL_HELP = "name:3, name@production, or a bare name for its newest version."
@@ -126,3 +128,8 @@ def reading(options: Namespace) -> "Reading":
     from silvics.cluster.sources import Reading
 
     return Reading(**{field.name: getattr(options, field.name) for field in fields(Reading)})
+
+
+def rows_for(model: "Model", options: Namespace, compute: "Compute", *verbatim: str | None) -> "Source":
+    """The verb's data, with its columns typed as in the model's training, and the `verbatim` ones as written."""
+    return silvics.Model(model).source(options.data, reading(options), compute.client, verbatim)

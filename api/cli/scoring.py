@@ -4,7 +4,17 @@ from argparse import Namespace
 
 import silvics
 from silvics.cli.explaining import METHODS
-from silvics.cli.options import DATA_HELP, KEY_HELP, MODEL_HELP, Result, Verbs, add_data_flags, reading, verb, working
+from silvics.cli.options import (
+    DATA_HELP,
+    KEY_HELP,
+    MODEL_HELP,
+    Result,
+    Verbs,
+    add_data_flags,
+    rows_for,
+    verb,
+    working,
+)
 from silvics.reports.text import counted, paragraphs, safe, table, warnings_text
 
 
@@ -33,7 +43,7 @@ def score(options: Namespace) -> Result:
     with working(options) as (compute, watcher):
         scored = scoring.score(
             model.plain,
-            model.source(options.data, reading(options), compute.client, options.keep),
+            rows_for(model.plain, options, compute, *options.keep),
             options.output,
             compute,
             keep=tuple(options.keep),
@@ -56,7 +66,7 @@ def evaluate(options: Namespace) -> Result:
     store = silvics.Store(options.store)
     model = store.load(version := store.resolve(options.model))
     with working(options) as (compute, _):
-        source = model.source(options.data, reading(options), compute.client, [options.key])
+        source = rows_for(model.plain, options, compute, options.key)
         stages = options.stages and evaluation.stages(model.plain, source, compute, options.stages)
         found = Evaluation.of(evaluation.evaluate(model.plain, source, compute, key=options.key), model.plain.target)
     data = {"name": version.name, "version": version.version, "fingerprint": version.fingerprint, **found.as_json()}

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from silvics.cli.options import DATA_HELP, Parser, Result, Verbs, add_data_flags, pair, reading, verb, working
 from silvics.cli.versions import name_to_publish, version_data
 from silvics.reports.metrics import metrics_text
-from silvics.reports.text import paragraphs, safe, size_text
+from silvics.reports.text import lines, paragraphs, safe, size_text
 
 if TYPE_CHECKING:
     from silvics.ensembles.recipe import Recipe
 
 KINDS = "boosting (the default), forest, extra-trees, bagging, adaboost, tree or linear"
+_COLUMN_FLAGS = ("task", "positive", "features", "drop", "categorical", "weight", "offset", "key", "time")
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
 
 
@@ -39,7 +40,7 @@ def add_recipe_flags(parser: Parser) -> None:
     add("--positive", metavar="LABEL", help="The positive one of two classes. Default: the last.")
 
     add = parser.add_argument_group("columns (the first four can be repeated)").add_argument
-    add("--feature", metavar="COL", action="append", help="Learn only from the columns so named.")
+    add("--feature", dest="features", metavar="COL", action="append", help="Learn only from the columns so named.")
     add("--drop", metavar="COL", action="append", default=[], help="Leave a column out.")
     add("--categorical", metavar="COL", action="append", default=[], help="Treat a column's numbers as categories.")
     add("--derive", metavar="NAME=EXPR", type=pair, action="append", default=[], help="Add one, as in 'a=b / c'.")
@@ -60,22 +61,11 @@ def typed(text: str) -> Any:
 
 
 def recipe_of(options: Namespace) -> "Recipe":
-    from silvics.ensembles.recipe import Folding, Recipe
+    from silvics import recipes
 
-    recipe = Recipe(
-        options.target,
-        options.model,
-        {key: typed(value) for key, value in options.set},
-        task=options.task,
-        features=options.feature and tuple(options.feature),
-        drop=tuple(options.drop),
-        categorical=tuple(options.categorical),
-        weight=options.weight,
-        offset=options.offset,
-        positive=options.positive,
-        derived=dict(options.derive),
-        folding=Folding(options.key, options.time),
-    )
+    params = {key: typed(value) for key, value in options.set}
+    columns = {name: getattr(options, name) for name in _COLUMN_FLAGS}
+    recipe = recipes.recipe_of(options.target, options.model, params, derived=dict(options.derive), **columns)
     _ = recipe.settings  # a wrong parameter is refused before any cluster starts
     return recipe
 
@@ -107,6 +97,6 @@ def train(options: Namespace) -> Result:
     lineage["files"] = files_of(source)
     version, card = store.publish(name, model, lineage=lineage, attachments=study), model.card
     published = f"Published {version} to {safe(store.url)} ({size_text(version.size_bytes)}, {card.seconds:.1f} s)."
-    text = paragraphs(metrics_text(card.metrics), "\n".join(map(safe, card.notes)), published)
+    text = paragraphs(metrics_text(card.metrics), lines(card.notes), published)
     warnings = card.data.warnings if card.data else ()
     return Result(version_data(version) | {"seconds": card.seconds, "params": card.params, "warnings": warnings}, text)

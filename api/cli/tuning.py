@@ -59,8 +59,9 @@ def tune(options: Namespace) -> Result:
     from silvics.ensembles.tuning.agenda import Agenda
     from silvics.ensembles.tuning.search import Search
     from silvics.flows import stages, tuning
-    from silvics.flows.combining import check_trials, combine_trials
-    from silvics.flows.sections import search_of
+    from silvics.flows.fields import search_of
+    from silvics.flows.split import set_apart
+    from silvics.flows.trials import check_trials, combine_trials
     from silvics.recipes import open_training
     from silvics.reports.search import search_text, tested_text
     from silvics.store import Store
@@ -76,14 +77,9 @@ def tune(options: Namespace) -> Result:
         store.check_writable(f"{name}-ensemble")
     with working(options) as (compute, watcher):
         rows, held = open_training(recipe, options.data, options.test, reading(options), compute.client)
-        split = tuning.set_apart(recipe, rows, held, options.test_share, compute)
+        split = set_apart(recipe, rows, held, options.test_share, compute)
         model, findings, test = tuned = tuning.tune(
-            recipe,
-            search,
-            split,
-            compute=compute,
-            watcher=watcher,
-            on_summary=watcher.summarise,
+            recipe, search, split, compute=compute, watcher=watcher, on_summary=watcher.summarise
         )
         files = stages.studied(model, split.test, "test", compute, evaluation=test, training=split.train)
         provenance = split.provenance(test)

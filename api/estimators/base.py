@@ -132,8 +132,8 @@ class Estimator(BaseEstimator):
         self.n_features_in_ = len(names)
         if own_names:
             self.feature_names_in_ = np.array(own_names, object)
-        else:
-            vars(self).pop("feature_names_in_", None)  # an earlier fit's
+        elif hasattr(self, "feature_names_in_"):  # an earlier fit's
+            del self.feature_names_in_
         if self._classifies:
             dtype = beside[recipe.target].dtype
             self.classes_ = np.array(self.model_.classes, dtype if isinstance(dtype, np.dtype) else None)

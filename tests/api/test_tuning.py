@@ -15,8 +15,8 @@ from silvics.cluster.tuning import searched
 from silvics.ensembles.recipe import Folding, Recipe
 from silvics.ensembles.tuning.search import Search
 from silvics.flows.job import read_job
+from silvics.flows.split import set_apart
 from silvics.flows.summary import render
-from silvics.flows.tuning import set_apart
 
 QUICK = {"n_estimators": 15}
 FILES = {"search.json", "search-trials.svg", "search-gap.svg"}
