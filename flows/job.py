@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from silvics.ensembles.combining.method import check_count
 from silvics.ensembles.errors import InputError, suggestion
@@ -15,6 +15,7 @@ from silvics.flows.sections import (
     Checks,
     Cluster,
     Combined,
+    Csv,
     Data,
     Gate,
     Holdout,
@@ -46,6 +47,14 @@ class Job(Section):
     scoring: Scoring | None = None
     report: Report = Report()
     schedule: Schedule = Schedule()
+
+    @field_validator("models", "ensembles", mode="before")
+    @classmethod
+    def _named(cls, given: Any, info: ValidationInfo) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if not isinstance(value, dict) or (key == "params" and value.keys() - Learner.model_fields.keys()):
+                raise InputError(f"Each one needs a name. Write {key!r} under [{info.field_name}.NAME].")
+        return given
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
@@ -125,15 +134,22 @@ def read_job(path: str | os.PathLike[str]) -> Job:
         raise InputError(f"The job file {path} is not UTF-8 text. Give a TOML file.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The job file {path} is not valid TOML: {error}. Mend that line.") from None
-    given.setdefault("name", name_from(file.stem))
-    if "data" in given and "ensembles" not in given and isinstance(given["name"], str):
-        given.setdefault("models", {given["name"]: {}})
-    if isinstance(given.setdefault("report", {}), dict):
-        given["report"].setdefault("output", f"{given['name']}-report.html")
+    _fill_defaults(given, file)
     try:
         return Job.model_validate(given, context=str(file.parent))
     except ValidationError as error:
         raise InputError(f"In {path}{_fault(error)}") from None
+
+
+def _fill_defaults(given: dict[str, Any], file: Path) -> None:
+    """Those that follow from the file's name or from another section. A wrong type is left for `Job` to refuse."""
+    name, data, scoring = given.setdefault("name", name_from(file.stem)), given.get("data"), given.get("scoring")
+    if "data" in given and "ensembles" not in given and isinstance(name, str):
+        given.setdefault("models", {name: {}})
+    if isinstance(given.setdefault("report", {}), dict):
+        given["report"].setdefault("output", f"{name}-report.html")
+    if isinstance(data, dict) and isinstance(scoring, dict):  # or a code for no value would be scored as a number
+        given["scoring"] = {key: data[key] for key in Csv.model_fields if key in data} | scoring
 
 
 def keys_for_flags(message: str) -> list[str]:

@@ -43,7 +43,7 @@ _DATE_NAME = re.compile(
 )
 _AS_NUMBERS = (  # the dates from 1920 to 2099: the least, the greatest, and how to have them read as dates
     (7306, 73_051, "a spreadsheet's date serials", "write it as dates, such as 2024-01-31"),
-    (1920_01_01, 2099_12_31, "dates such as 20240131", "pass --dates %Y%m%d"),
+    (1920_01_01, 2099_12_31, "dates such as 20240131", "pass --dates %Y%m%d, which is `dates` in a job or a Reading"),
 )
 
 

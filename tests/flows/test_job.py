@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -37,6 +38,11 @@ def test_paths_are_relative_to_the_file_even_if_its_folder_has_braces(tmp_path):
     assert job.store.url == str(tmp_path / "kept")
 
 
+def test_scoring_reads_files_as_the_data_does_unless_it_says_otherwise(tmp_path):
+    job = job_of(tmp_path, DATA + 'missing = "-999"\ndates = "day-first"\nskip_rows = 2\n' + SCORING + "skip_rows = 0")
+    assert job.scoring.reading == replace(job.data.reading, skip_rows=0) and job.scoring.missing == ["-999"]
+
+
 def test_the_sample_job_is_valid():
     job = read_job(Path(__file__).parents[2] / "data" / "flights.toml")
     assert [model.kind for model in job.models.values()] == ["forest", "boosting"]
@@ -55,6 +61,9 @@ def test_the_sample_job_is_valid():
         (DATA + '[models."../a"]', "cannot name a model"),
         (DATA + '[[models]]\nkind = "forest"', "at models: .*Make it a table"),
         (DATA + "[models]", "empty"),
+        (DATA + '[models]\nkind = "forest"', r"Write 'kind' under \[models\.NAME\]"),
+        (DATA + "[models]\nparams.max_depth = 3", r"Write 'params' under \[models\.NAME\]"),
+        (DATA + '[models.a]\n[ensembles]\nmethod = "best"', r"Write 'method' under \[ensembles\.NAME\]"),
         (DATA + '[cluster]\nworkers = "2"', r"at cluster\.workers: .*a whole number"),
         (DATA + '[cluster]\nworkers = 2\nscheduler = "tcp://127.0.0.1:1"', "scheduler alone"),
         (DATA + "[gate]", "random hold-out"),
