@@ -37,6 +37,8 @@ class Batch:
     def take(self, rows: np.ndarray) -> "Batch":
         """The rows at these indices."""
         table = self.table.take(rows) if self.table.num_columns else self.table
+        if isinstance(self.matrix, np.ndarray) and self.matrix.flags.c_contiguous:
+            return Batch(table, self.matrix.take(rows, axis=0))  # twice as quick as an index
         return Batch(table, None if self.matrix is None else self.matrix[rows])
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from silvics.cluster.sources.base import Rows, batch_rows, digest_of, readable_fields, record_batch
 from silvics.cluster.sources.schemas import conformed
 from silvics.ensembles.data import Batch, matrix_names
+from silvics.ensembles.encoding.kinds import number_columns
 from silvics.ensembles.encoding.values import plain
 from silvics.ensembles.errors import InputError
 
@@ -40,9 +41,8 @@ class TableRows(Rows):
         return TableRows(self._table.slice(start, stop - start), self.name)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        table, schema = self._table, self.schema
-        if pa.null() in schema.types or not set(schema.names).issuperset(columns):
-            readable_fields(schema, columns)
+        table, numbers = self._table, number_columns(self.schema)
+        readable_fields(self.schema, [name for name in columns if name not in numbers])
         step = batch_rows(len(columns))
         if isinstance(table, pa.RecordBatch) and 0 < table.num_rows <= step:
             yield Batch(table)

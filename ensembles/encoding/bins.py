@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numba import uint64
 
-from silvics.ensembles.encoding.blocks import STRIP_FEATURES, Block, strip_rows
+from silvics.ensembles.encoding.blocks import STRIP_FEATURES, Block, ask_ahead, strip_rows
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import aligned, count_below
 from silvics.ensembles.records import record
@@ -85,6 +85,7 @@ def _search(
                     for at in range(16):
                         ladders[ladder + at] = ladders[ladder + 31 + 16 * at]
                 start, place = block.starts[entry], places[feature]
+                ask_ahead(block, first, entry, row)
                 for at in range(row, min(row + step, block.sizes[entry])):
                     out[uint64(place + at)] = code_of(values[uint64(start + at * stride)], ladders, ladder, count >= 16)
 

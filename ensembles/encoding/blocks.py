@@ -8,6 +8,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import DTypeLike
 
+from silvics.ensembles.intrinsics import prefetch
 from silvics.ensembles.kernels import kernel
 
 STRIP_FEATURES = 32
@@ -91,6 +92,16 @@ def strip_rows(stride: int) -> int:
     return _STRIP_ROWS if stride > 1 else 1 << 40
 
 
+@kernel(inner=True)
+def ask_ahead(block: Block, first: int, entry: int, row: int) -> None:
+    """Each entry of the strip from `first` asks for its share of the rows that follow those from `row`."""
+    if block.stride > 1:
+        width = min(block.sizes.size - first, STRIP_FEATURES)
+        for ahead in range(row + _STRIP_ROWS + entry - first, row + 2 * _STRIP_ROWS, width):
+            for at in range(0, width + 7, 8):
+                prefetch(block.values, uint64(block.starts[first + min(at, width - 1)] + ahead * block.stride))
+
+
 @kernel
 def _gather(block: Block, places: np.ndarray, out: np.ndarray) -> None:
     values, stride, step = block.values, block.stride, strip_rows(block.stride)
@@ -98,6 +109,7 @@ def _gather(block: Block, places: np.ndarray, out: np.ndarray) -> None:
         for row in range(0, max(block.length, 1), step):
             for entry in range(first, min(first + STRIP_FEATURES, places.size)):
                 start, place = block.starts[entry], places[entry]
+                ask_ahead(block, first, entry, row)
                 for at in range(row, min(row + step, block.sizes[entry])):
                     out[uint64(place + at)] = values[uint64(start + at * stride)]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numba import float64, uint64
 
 from silvics.ensembles.encoding import values
-from silvics.ensembles.encoding.blocks import STRIP_FEATURES, Block, strip_rows
+from silvics.ensembles.encoding.blocks import STRIP_FEATURES, Block, ask_ahead, strip_rows
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
 
@@ -18,56 +18,67 @@ _SLOT_BITS = 11
 
 
 class Counts(NamedTuple):
-    """Sorted distinct values with their counts, or None in place of both once they have passed a limit."""
+    """Values with their counts, or None in place of both once they have passed a limit.
+
+    Until they are `settled`, the values are in no order, and may repeat or be null.
+    """
 
     labels: pa.Array | None
     counts: np.ndarray | None
     nulls: int
 
     @staticmethod
-    def of(array: pa.Array, limit: int) -> "Counts":
-        amounts = pa.types.is_floating(array.type) and len(array) > 2 * limit
-        if amounts and len(values.tally(array[: 2 * limit])[1]) > limit + 1:  # the first rows settle it
-            return Counts(None, None, values.canonical(array).null_count)
-        entries, rows = values.tally(array)
-        labels = values.distinct([entries])
-        counts = np.zeros(len(labels) + 1, np.int64)
-        np.add.at(counts, values.entries(entries, labels), rows)
-        return Counts(labels, counts[:-1], len(array) - int(counts[:-1].sum()))._within(limit)
+    def of(array: pa.Array) -> "Counts":
+        labels, counts = values.tally(array)
+        return Counts(labels, counts, len(array) - int(counts.sum()))
 
     @staticmethod
-    def merged(parts: Sequence["Counts"], limit: int) -> "Counts":
-        nulls = sum(part.nulls for part in parts)
+    def merged(parts: Sequence["Counts"]) -> "Counts":
         if len(parts) == 1:
             return parts[0]
         if any(part.labels is None for part in parts):
-            return Counts(None, None, nulls)
-        labels = values.distinct([part.labels for part in parts])
-        counts = np.zeros(len(labels), np.int64)
-        for part in parts:
-            assert part.counts is not None
-            np.add.at(counts, values.codes(part.labels, labels), part.counts)
-        return Counts(labels, counts, nulls)._within(limit)
+            return Counts(None, None, sum(part.settled(0).nulls for part in parts))
+        arrays: list[pa.Array] = [part.labels for part in parts]
+        if len({array.type for array in arrays}) != 1:
+            return _united(parts)
+        counts = np.concatenate([part.counts for part in parts if part.counts is not None])
+        return Counts(pa.concat_arrays(arrays), counts, sum(part.nulls for part in parts))
 
-    def _within(self, limit: int) -> "Counts":
-        return self if self.labels is None or len(self.labels) <= limit else Counts(None, None, self.nulls)
+    def settled(self, limit: int) -> "Counts":
+        """With sorted, distinct and canonical values."""
+        if self.labels is None:
+            return self
+        found = _united([self])
+        return found if len(found.labels or ()) <= limit else Counts(None, None, found.nulls)
+
+
+def _united(parts: Sequence[Counts]) -> Counts:
+    labels = values.distinct([part.labels for part in parts])
+    counts = np.zeros(len(labels) + 1, np.int64)
+    for part in parts:
+        assert part.counts is not None
+        np.add.at(counts, values.entries(part.labels, labels), part.counts)
+    return Counts(labels, counts[:-1], int(counts[-1]) + sum(part.nulls for part in parts))
 
 
 class Counter:
-    """Counts a column batch by batch, merging only when that halves what is held."""
+    """Counts a column batch by batch, settling only when that may halve what is held."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.parts: list[Counts] = []
 
     def add(self, array: pa.Array) -> None:
+        if pa.types.is_floating(array.type) and len(array) > 2 * self.limit and not self.parts:
+            self.add(array[: 2 * self.limit])  # amounts pass the limit in their first rows
+            array = array[2 * self.limit :]
         if self.parts and self.parts[0].labels is None:
             self.parts[0] = Counts(None, None, self.parts[0].nulls + values.canonical(array).null_count)
             return
-        self.parts.append(Counts.of(array, self.limit))
-        sizes = [self.limit if part.labels is None else len(part.labels) for part in self.parts]
-        if sum(sizes) >= min(self.limit, 2 * sizes[0] + 10_000) + sizes[0] or self.parts[-1].labels is None:
-            self.parts = [Counts.merged(self.parts, self.limit)]
+        self.parts.append(Counts.of(array))
+        sizes = [len(part.labels or ()) for part in self.parts]
+        if sizes[-1] > self.limit or sum(sizes) >= min(self.limit, 2 * sizes[0] + 10_000) + sizes[0]:
+            self.parts = [Counts.merged(self.parts).settled(self.limit)]
 
 
 class Few(NamedTuple):
@@ -138,6 +149,8 @@ def _unite(
             for entry in range(first, last):
                 column, start, stop = block.features[entry], block.starts[entry], min(row + step, block.sizes[entry])
                 missing = 0
+                if not (whole and many[column]):
+                    ask_ahead(block, first, entry, row)
                 for at in range(row, row if whole else stop):
                     missing += values[uint64(start + at * stride)] != values[uint64(start + at * stride)]
                 nulls[column] += missing

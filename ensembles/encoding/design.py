@@ -67,7 +67,7 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
     nulls = dict(zip(numeric, found.numbers.nulls.tolist())) | {name: c.nulls for name, c in found.categories.items()}
     for name, counts in found.categories.items():
         if counts.labels is None:
-            found.categories[name] = Counts.of(sample.column(name), MOST_COUNTED)
+            found.categories[name] = Counts.of(sample.column(name)).settled(MOST_COUNTED)
     if recipe.start_from is None:
         ids = set(row_ids(plan.candidates, sample)) - {*(recipe.features or ()), *recipe.derived}
         columns, left_out = _kept(plan.candidates, found, distinct, nulls, ids)

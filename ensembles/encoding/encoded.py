@@ -1,43 +1,19 @@
 """A batch's features a block at a time, since a table of them all would fall out of the cache."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-import pyarrow as pa
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.blocks import Block
 from silvics.ensembles.encoding.encoder import Encoder
-from silvics.ensembles.encoding.kinds import DTYPES
+from silvics.ensembles.encoding.kinds import number_columns
 from silvics.ensembles.encoding.ragged import Ragged
 
 _BLOCK_CELLS = 1 << 17
 _LEAST_OF_MATRIX = 8  # columns: fewer would use too little of each cache line
 _SHORT_ROWS = 1 << 14  # below this, a call for each column costs more than Arrow's slower copy of many at once
 _COMPUTED = -1
-_NUMBER_TYPES = DTYPES.keys() - {pa.float16().id}
-
-
-@dataclass(frozen=True)
-class _Keyed:
-    """Arrow compares two schemas quickly, but hashes one field by field."""
-
-    schema: pa.Schema
-
-    def __hash__(self) -> int:
-        return len(self.schema)
-
-
-@lru_cache(8)
-def _number_columns(key: _Keyed) -> dict[str | None, int]:
-    return {name: kind.id for name, kind in zip(key.schema.names, key.schema.types) if kind.id in _NUMBER_TYPES}
-
-
-def number_columns(schema: pa.Schema) -> Mapping[str | None, int]:
-    """The columns of plain numbers, each with the id of its type."""
-    return _number_columns(_Keyed(schema))
 
 
 class Encoded:

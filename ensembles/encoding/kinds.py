@@ -1,5 +1,7 @@
 """What kind of values a column holds, as its Arrow type tells, and the errors for one that cannot be used."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
@@ -14,6 +16,7 @@ DTYPES = {  # the types that NumPy can view as they lie, by Arrow's id
     pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
     for dtype in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
+_NUMBER_TYPES = DTYPES.keys() - {pa.float16().id}
 _REFUSAL = b"silvics.refusal"
 
 
@@ -68,6 +71,26 @@ def kind_of(name: str, arrow_type: pa.DataType) -> Kind | None:
             f"Flatten it into plain columns, or pass --drop {name}."
         )
     return kind
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    """Arrow compares two schemas quickly, but hashes one field by field."""
+
+    schema: pa.Schema
+
+    def __hash__(self) -> int:
+        return len(self.schema)
+
+
+@lru_cache(8)
+def _number_columns(key: _Keyed) -> dict[str | None, int]:
+    return {name: kind.id for name, kind in zip(key.schema.names, key.schema.types) if kind.id in _NUMBER_TYPES}
+
+
+def number_columns(schema: pa.Schema) -> Mapping[str | None, int]:
+    """The columns of plain numbers, each with the id of its type. They need none of the checks that others do."""
+    return _number_columns(_Keyed(schema))
 
 
 def unreadable(name: str, reason: str) -> pa.Field:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import expressions
 from silvics.ensembles.encoding.encoder import Column, require_column
-from silvics.ensembles.encoding.kinds import Kind, kind_of
+from silvics.ensembles.encoding.kinds import Kind, kind_of, number_columns
 from silvics.ensembles.encoding.target import require_numbers
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.recipe import Recipe
@@ -97,8 +97,11 @@ def plan(recipe: Recipe, schema: pa.Schema) -> Plan:
             f"There are {len(wanted):,} columns to learn from, and Silvics takes 1 to {MOST_COLUMNS:,}. "
             "Change --feature or --drop."
         )
-    declared = set(recipe.categorical)
-    candidates = tuple(_column(schema, name, name in declared) for name in sorted(wanted, key=_natural))
+    declared, numbers = set(recipe.categorical), number_columns(schema)
+    candidates = tuple(
+        Column(name, Kind.NUMBER) if name in numbers and name not in declared else _column(schema, name, declared)
+        for name in sorted(wanted, key=_natural)
+    )
     used = {*wanted, *roles, *filter(None, [folding.time])}
     derived = needed(derived, used)
     used.update(source for expression in derived.values() for source in expressions.columns_of(expression))
@@ -117,6 +120,6 @@ def plan(recipe: Recipe, schema: pa.Schema) -> Plan:
     )
 
 
-def _column(schema: pa.Schema, name: str, declared: bool) -> Column:
+def _column(schema: pa.Schema, name: str, declared: set[str]) -> Column:
     kind = kind_of(name, require_column(schema, name, "").type) or Kind.NUMBER
-    return Column(name, Kind.CATEGORY if declared else kind)
+    return Column(name, Kind.CATEGORY if name in declared else kind)

@@ -10,9 +10,9 @@ import pyarrow as pa
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.census import Counter, Counts, Few
-from silvics.ensembles.encoding.encoded import Encoded, number_columns
+from silvics.ensembles.encoding.encoded import Encoded
 from silvics.ensembles.encoding.encoder import Encoder, Feature
-from silvics.ensembles.encoding.kinds import Kind, usable_kind
+from silvics.ensembles.encoding.kinds import Kind, number_columns, usable_kind
 from silvics.ensembles.encoding.passes import batches, joined, over_training_rows
 from silvics.ensembles.encoding.plan import Plan
 from silvics.ensembles.encoding.target import Target, read_weights
@@ -53,6 +53,8 @@ def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
     whole = _merged(gather(site.group, _merged(local)))
     if share < 1 and 0 < whole.rows < rows / 4:  # most rows are unused, so the sample came out thin
         return profile(site, recipe, plan, whole.rows)
+    whole.labels = whole.labels.settled(MOST_CLASSES)
+    whole.categories = {name: counts.settled(MOST_COUNTED) for name, counts in whole.categories.items()}
     if len(whole.sample) > 1:
         order = np.argsort([positions[:1].sum() for positions in whole.positions])
         whole.sample = [joined([whole.sample[at] for at in order])]
@@ -84,8 +86,8 @@ def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, rea
             drawn = np.flatnonzero(uniforms(stream(0, "sample"), positions) < share)
             found.sample.append(_compact(raw, plan.reads, drawn))
             found.positions.append(positions[drawn])
-    found.labels = Counts.merged(labels.parts, MOST_CLASSES)
-    found.categories = {name: Counts.merged(counter.parts, MOST_COUNTED) for name, counter in counters.items()}
+    found.labels = Counts.merged(labels.parts)
+    found.categories = {name: Counts.merged(counter.parts) for name, counter in counters.items()}
     return found
 
 
@@ -116,11 +118,11 @@ def _compact(batch: Batch, names: Sequence[str], rows: np.ndarray) -> Batch:
 def _merged(parts: Sequence[Profile]) -> Profile:
     return Profile(
         sum(part.rows for part in parts),
-        Counts.merged([part.labels for part in parts], MOST_CLASSES),
+        Counts.merged([part.labels for part in parts]),
         min(part.lowest for part in parts),
         max(part.highest for part in parts),
         reduce(Few.merged, [part.numbers for part in parts]),
-        {name: Counts.merged([part.categories[name] for part in parts], MOST_COUNTED) for name in parts[0].categories},
+        {name: Counts.merged([part.categories[name] for part in parts]) for name in parts[0].categories},
         [batch for part in parts for batch in part.sample],
         [positions for part in parts for positions in part.positions],
     )

@@ -224,7 +224,7 @@ def tally(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     indices = _cells(array.indices, DTYPES[array.indices.type.id]).astype(np.intp, copy=False)
     rows = np.bincount(_filled(indices, array.indices, size), minlength=size)[:size]
     if rows.all():
-        return array.dictionary, rows
+        return plain(array.dictionary), rows
     return plain(array.dictionary).take(np.flatnonzero(rows)), rows[rows > 0]
 
 

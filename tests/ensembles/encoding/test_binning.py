@@ -12,7 +12,7 @@ from silvics.ensembles.digests import digest
 from silvics.ensembles.encoding import encoded, passes
 from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.encoding.blocks import Block
-from silvics.ensembles.encoding.census import MANY, Counts, Few
+from silvics.ensembles.encoding.census import MANY, Counter, Counts, Few
 from silvics.ensembles.encoding.distributions import Distributions
 from silvics.ensembles.encoding.ragged import Ragged
 from silvics.ensembles.fitting import Fit
@@ -101,9 +101,13 @@ def test_counts_do_not_depend_on_storage(dtype, low):
     array, (labels, counts) = pa.array(numbers, mask=nulls), np.unique(numbers[~nulls], return_counts=True)
     twice = pa.DictionaryArray.from_arrays(np.arange(3000), array)
     for stored in array, array.dictionary_encode(), array.dictionary_encode("encode"), twice:
-        found = Counts.of(stored, len(labels))
+        counter, overfull = Counter(len(labels)), Counter(5)
+        for part in stored[:1500], array[1500:1510].cast(pa.float64()), stored[1510:]:
+            counter.add(part), overfull.add(part)
+        found = Counts.merged(counter.parts).settled(len(labels))
         assert (found.labels.to_pylist(), found.counts.tolist()) == (labels.tolist(), counts.tolist())
-        assert found.nulls == nulls.sum() and Counts.of(stored, 5) == (None, None, nulls.sum())
+        assert found.nulls == nulls.sum()
+        assert Counts.merged([*overfull.parts, Counts.of(stored)]) == (None, None, 2 * nulls.sum())
 
 
 def test_parts_join_whatever_their_dictionaries():
