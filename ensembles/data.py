@@ -6,7 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_array, issparse
+
+SHARED_POOL = pa.system_memory_pool()
+"""Arrow's memory for large arrays. NumPy shares it, so either reuses what the other frees."""
 
 
 def matrix_names(width: int) -> list[str]:
@@ -36,7 +40,7 @@ class Batch:
 
     def take(self, rows: np.ndarray) -> "Batch":
         """The rows at these indices."""
-        table = self.table.take(rows) if self.table.num_columns else self.table
+        table = pc.take(self.table, rows, memory_pool=SHARED_POOL) if self.table.num_columns else self.table
         if isinstance(self.matrix, np.ndarray) and self.matrix.flags.c_contiguous:
             return Batch(table, self.matrix.take(rows, axis=0))  # twice as quick as an index
         return Batch(table, None if self.matrix is None else self.matrix[rows])

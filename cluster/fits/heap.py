@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_LARGE, _LARGE_WHEN_WARM = 2**25, 2**22  # a warm heap keeps all that is freed
 _LIBC = ctypes.CDLL(None)
 _GLIBC = hasattr(_LIBC, "malloc_trim")
 
@@ -41,6 +42,12 @@ def release_unused() -> None:
     pa.default_memory_pool().release_unused()
     if _GLIBC:
         _LIBC.malloc_trim(0)
+
+
+def make_room(size_bytes: int) -> None:
+    """Call before making a lasting array, or the last stage's buffers count towards this one's peak."""
+    if size_bytes >= (_LARGE_WHEN_WARM if _users else _LARGE):
+        release_unused()
 
 
 def _set_thresholds(trim: int | None, mmap: int) -> None:

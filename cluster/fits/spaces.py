@@ -10,12 +10,11 @@ import weakref
 import numpy as np
 from numpy.typing import DTypeLike
 
-from silvics.cluster.fits.heap import release_unused
+from silvics.cluster.fits.heap import make_room
 from silvics.ensembles.errors import ClusterError
 
 _ALIGNMENT = 64
 _LEAST_MAPPING = 2**20
-_LARGE = 2**23
 
 _spaces: "weakref.WeakSet[SpillingSpace]" = weakref.WeakSet()
 """Those of every fit in this process, so that fits that run at once share one allowance."""
@@ -45,8 +44,7 @@ class SpillingSpace:
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         count = math.prod(map(int, np.atleast_1d(shape)))
         size = count * np.dtype(dtype).itemsize
-        if size >= _LARGE:
-            release_unused()  # or the last stage's buffers would count towards this one's peak
+        make_room(size)
         with _lock:
             if self._spilled or not self._grant(self._used + size - self.granted):
                 return np.frombuffer(self._disk.take(size), dtype, count).reshape(shape)

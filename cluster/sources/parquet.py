@@ -19,7 +19,7 @@ from silvics.cluster.sources.duck import connect
 from silvics.cluster.sources.files import File, reaching
 from silvics.cluster.sources.reading import Uses
 from silvics.cluster.sources.schemas import visible
-from silvics.ensembles.data import Batch
+from silvics.ensembles.data import SHARED_POOL, Batch
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.threads import cores, spread
 
@@ -77,7 +77,7 @@ def _unlawful_maps(file: File) -> str:
 def _opened(file: File, dictionaries: Sequence[str] = (), **options: Any) -> tuple[Any, ParquetReader]:
     """INT96 is read as microseconds, since nanoseconds cannot hold dates such as 9999-12-31."""
     handle = pa.OSFile(file.path) if file.is_local else file.filesystem.open(file.path, "rb", cache_type="none")
-    reader = ParquetReader(pa.system_memory_pool())  # which NumPy shares, so that either reuses what the other frees
+    reader = ParquetReader(SHARED_POOL)
     try:
         reader.open(
             handle,

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from silvics.ensembles.data import Batch
+from silvics.ensembles.data import SHARED_POOL, Batch
 from silvics.ensembles.encoding import values
 from silvics.ensembles.site import Piece, Site
 from silvics.ensembles.threads import spread
@@ -37,7 +37,7 @@ def stretches(piece: Piece, columns: int, threads: int) -> list[Piece]:
 
 def joined(parts: Sequence[Batch]) -> Batch:
     try:
-        table = pa.concat_batches([part.table for part in parts])
+        table = pa.concat_batches([part.table for part in parts], SHARED_POOL)
     except pa.ArrowException:  # some parts hold a column as a dictionary and some not, or the dictionaries clash
         plain = [pa.table(list(map(values.plain, part.table.columns)), part.table.column_names) for part in parts]
         tables = pa.concat_tables(plain, promote_options="permissive")
