@@ -6,6 +6,7 @@ only on the seed and the tree, and reaches every row wherever it lies.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -16,36 +17,57 @@ from silvics.ensembles.encoding.table import Shard
 from silvics.ensembles.exact import mix, stream, uniforms
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.site import Group, gather
-from silvics.ensembles.trees.whole.state import Sample
+from silvics.ensembles.trees.whole.ground import Sample
+from silvics.ensembles.trees.whole.state import Bag
 
 BYTES_A_ROW = 4
-_STRIP = 128  # rows turned together, so that they stay in the cache
+_LIGHTEST = 2.0**-100  # a lighter row would have no weight as a float32
 _MAPPED_CELLS = 1 << 24  # of a shard on disk, read between rests
 
 
+@kernel(inner=True)
+def _below(key: int, index: int, count: int) -> int:
+    bits = mix(key, index)
+    high, low = (bits >> uint64(32)) * uint64(count), (bits & uint64(0xFFFFFFFF)) * uint64(count)
+    return (high + (low >> uint64(32))) >> uint64(32)
+
+
 @kernel
-def _fill_draws(key: int, first: int, count: int, draws: np.ndarray) -> None:
+def _fill_draws(key: int, count: int, draws: np.ndarray) -> None:
     for k in range(uint64(draws.size)):
-        bits = mix(key, k)
-        high, low = (bits >> uint64(32)) * uint64(count), (bits & uint64(0xFFFFFFFF)) * uint64(count)
-        draws[k] = uint64(first) + ((high + (low >> uint64(32))) >> uint64(32))
+        draws[k] = _below(key, k, count)
 
 
-def drawn(key: int, first: int, count: int, wanted: int, replace: bool) -> np.ndarray:
-    """`wanted` of the `count` numbers from `first` on, as sorted uint32, in time that follows `wanted`."""
+@kernel
+def _count_draws(key: int, first: int, wanted: int, bag: Bag) -> int:
+    """Fill a bag of zeros that has room for all numbers, and return its size."""
+    size = uint64(0)
+    for k in range(uint64(wanted)):
+        bag.times[_below(key, k, bag.times.size)] += 1
+    for number in range(uint64(bag.times.size)):
+        times = bag.times[number]
+        bag.rows[size], bag.times[size], size = uint64(first) + number, times, size + uint64(times > 0)
+    return size
+
+
+def drawn(key: int, first: int, count: int, wanted: int, replace: bool) -> Bag:
+    """`wanted` of the `count` numbers from `first` on, at most about all, in time that follows `wanted`."""
+    few = count > 4 * wanted + 256
+    if replace and few:
+        _fill_draws(key, count, draws := np.empty(wanted, np.uint32))
+        numbers, times = np.unique(draws, return_counts=True)
+        return Bag(numbers + np.uint32(first), times.astype(np.uint8))
     if replace:
-        draws = np.empty(wanted, np.uint32)
-        _fill_draws(key, first, count, draws)
-        draws.sort()
-        return draws
-    if count <= 4 * wanted + 256:
-        pool = np.arange(first, first + count, dtype=np.uint32)
+        size = _count_draws(key, first, wanted, bag := Bag(np.empty(count, np.uint32), np.zeros(count, np.uint8)))
+        return Bag(bag.rows[:size], bag.times[:size])
+    if few:
+        pool = drawn(stream(key), first, count, 2 * wanted + 64, replace=True).rows
     else:
-        pool = distinct(drawn(stream(key), first, count, 2 * wanted + 64, replace=True))
-    if len(pool) <= wanted:
-        return pool
-    lots = uniforms(key, pool)
-    return pool[lots <= np.partition(lots, wanted - 1)[wanted - 1]][:wanted]
+        pool = np.arange(first, first + count, dtype=np.uint32)
+    if len(pool) > wanted:
+        lots = uniforms(key, pool)
+        pool = pool[lots <= np.partition(lots, wanted - 1)[wanted - 1]][:wanted]
+    return Bag(pool, np.ones(len(pool), np.uint8))
 
 
 def distinct(ordered: np.ndarray) -> np.ndarray:
@@ -79,27 +101,19 @@ class Bagger:
         """The power of two in which trees count weight, so that none is above 1."""
         return math.ldexp(1.0, math.frexp(self.heaviest * self.factors.max())[1])
 
-    def draw(self, tree: int) -> np.ndarray:
-        strata = zip((np.cumsum(self.counts) - self.counts).tolist(), self.counts.tolist(), self.shares.tolist())
-        parts = [drawn(stream(self.seed, "bag", tree, s), *stratum, self.replace) for s, stratum in enumerate(strata)]
-        return np.concatenate(parts)
+    @cached_property
+    def _strata(self) -> list[tuple[int, int, int]]:
+        return list(zip((np.cumsum(self.counts) - self.counts).tolist(), self.counts.tolist(), self.shares.tolist()))
+
+    def draw(self, tree: int) -> Bag:
+        bags = [drawn(stream(self.seed, "bag", tree, s), *own, self.replace) for s, own in enumerate(self._strata)]
+        return bags[0] if len(bags) == 1 else Bag._make(map(np.concatenate, zip(*bags)))
 
     def weighed(self, sample: Sample) -> Sample:
         """Put the weights as trees need them, in place."""
-        weights = sample.weights
-        if len(self.counts) > 1:
-            weights *= self.factors[sample.y.astype(np.intp)]
-        steps = 2.0 ** (52 - int(self.shares.sum()).bit_length())
-        weights[:] = np.maximum(np.rint(weights * (steps / self.unit)), 1) / steps
+        factors = (self.factors / self.unit)[sample.y.astype(np.intp) if len(self.counts) > 1 else 0]
+        np.maximum(sample.weights * factors, _LIGHTEST, out=sample.weights)
         return sample
-
-
-@kernel
-def _take_rows(columns: np.ndarray, first: int, last: int, rows: np.ndarray, out: np.ndarray) -> None:
-    for start in range(0, rows.size, _STRIP):
-        for feature in range(uint64(first), uint64(last)):
-            for k in range(uint64(start), uint64(min(start + _STRIP, rows.size))):
-                out[k, feature] = columns[feature, rows[k]]
 
 
 class _Holding(NamedTuple):
@@ -153,20 +167,22 @@ class Directory:
             for at, parcel in zip(places, parcels):
                 if parcel is not None:
                     _deliver(parcel, at, sample)
+            for shard in self._shards[turn : turn + 1]:
+                shard.space.rest()
         return sample
 
     def _rows(self, turn: int, members: np.ndarray | slice | None) -> Sample | None:
         if turn >= len(self._shards):
             return None
-        shard, rows = self._shards[turn], np.array(self._holdings[turn].members[members])
-        codes = np.empty((len(rows), self._features), np.uint8)
+        shard, rows = self._shards[turn], self._holdings[turn].members[members]
+        if isinstance(members, slice) and len(rows) == len(shard) and len(self.counts) == 1:
+            return Sample(shard.codes, shard.y, shard.weights)
+        rows, columns = rows.astype(np.intp), np.empty((self._features, len(rows)), np.uint8)
         step = max(1, _MAPPED_CELLS // len(shard))
         for first in range(0, self._features, step):
-            _take_rows(shard.codes, first, min(first + step, self._features), rows, codes)
+            shard.codes[first : first + step].take(rows, 1, columns[first : first + step], "clip")
             shard.space.rest()
-        parcel = Sample(codes, shard.y[rows], shard.weights[rows])
-        shard.space.rest()
-        return parcel
+        return Sample(columns, shard.y[rows], shard.weights[rows])
 
 
 def _within(numbers: np.ndarray, bounds: np.ndarray | None, places: np.ndarray | None) -> np.ndarray | None:
@@ -181,5 +197,5 @@ def _deliver(parcel: Sample, places: np.ndarray, sample: Sample) -> None:
     taken = 0
     for first, last in zip(*places):
         for part, whole in zip(parcel, sample):
-            whole[first:last] = part[taken : taken + last - first]
+            whole[..., first:last] = part[..., taken : taken + last - first]
         taken += last - first

@@ -24,8 +24,9 @@ from silvics.ensembles.threads import spread
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.links import linked
 from silvics.ensembles.trees.trees import Trees
+from silvics.ensembles.trees.whole.ground import Ground, bytes_a_row
 from silvics.ensembles.trees.whole.grower import Grower, bytes_to_grow
-from silvics.ensembles.trees.whole.state import Rules, Sample
+from silvics.ensembles.trees.whole.state import Rules
 
 CLASSIC_ROWS = 1_000_000
 """Up to here a tree draws n rows of n. Were it to follow the memory at hand, the cluster would change the model."""
@@ -115,7 +116,7 @@ class _Planting:
         at_once, replicate = self._afforded()
         threads = min(at_once, self.site.threads, len(self.pending))
         for _ in range(threads):
-            self.growers.put(Grower(self.layout, self.rules, self.draws))
+            self.growers.put(Grower(self.layout, self.rules, self.draws, self.allowed, self.bagger.unit))
         if self.settings.oob_score:
             self._watch()
         step = len(self.pending) if replicate else at_once * group.size
@@ -124,12 +125,12 @@ class _Planting:
 
     def _afforded(self) -> tuple[int, bool]:
         """How many trees a participant grows at once, and whether each holds all rows. All get the same answer."""
-        site, row_bytes = self.site, len(self.layout) + 16
+        site, row_bytes = self.site, bytes_a_row(len(self.layout))
         held = sum(map(len, self.table.shards)) * (len(self.layout) + BYTES_A_ROW + bags.BYTES_A_ROW)
         held, threads = all_max(site.group, np.array([held, site.threads])).tolist()
         free = site.memory - min(held, site.memory // 2)
         expected = -math.expm1(-self.draws / self.rows) * self.rows if self.settings.bootstrap else self.draws
-        tree = bytes_to_grow(self.rules, int(expected)) + 8 * self.draws
+        tree = bytes_to_grow(self.rules, int(expected)) + 5 * self.draws
         whole, bag = self.rows * row_bytes, int(expected) * row_bytes
         if tree + bag > site.memory:
             raise InputError(
@@ -143,35 +144,36 @@ class _Planting:
     def _watch(self) -> None:
         """Fetch the rows on which the out-of-bag score is measured."""
         count = min(self.rows, _OUT_OF_BAG_ROWS, _OUT_OF_BAG_CELLS // len(self.layout))
-        numbers = drawn(stream(self.settings.random_state, "out of bag"), 0, self.rows, count, replace=False)
+        numbers = drawn(stream(self.settings.random_state, "out of bag"), 0, self.rows, count, replace=False).rows
         sample = self.directory.fetch(numbers)
-        self.watched = numbers, sample.codes
+        self.watched = numbers, sample.columns
         if self.site.group.rank == 0 and "out of bag" not in self.site.journal:
-            self.site.record("out of bag", (sample.y, sample.weights), replay=False)
+            self.site.record("out of bag", (sample.y, sample.weights.astype(np.float64)), replay=False)
 
     def _wave(self, trees: Sequence[int], replicate: bool, threads: int) -> None:
         numbers = None
         if not replicate:
-            draws = [self.bagger.draw(tree) for tree in trees]
+            draws = [self.bagger.draw(tree).rows for tree in trees]
             numbers = distinct(np.sort(np.concatenate(draws))) if draws else np.empty(0, np.uint32)
         sample = self.bagger.weighed(self.directory.fetch(numbers))
-        self.site.announce("trees", self.done, self.settings.n_estimators)
-        spread(lambda tree: self._plant(tree, sample, numbers), trees, threads)
+        if trees:
+            ground = Ground.of(sample, threads)
+            self.site.announce("trees", self.done, self.settings.n_estimators)
+            spread(lambda tree: self._plant(tree, ground, numbers), trees, threads)
 
-    def _plant(self, tree: int, sample: Sample, numbers: np.ndarray | None) -> None:
-        """Grow and record a tree. The sample holds the rows of these numbers, or all."""
-        seed, total, draws = self.settings.random_state, self.settings.n_estimators, self.bagger.draw(tree)
-        features = drawn(stream(seed, "features", tree), 0, len(self.layout), self.allowed, replace=False)
-        rows = draws if numbers is None else numbers.searchsorted(draws).astype(np.uint32)
+    def _plant(self, tree: int, ground: Ground, numbers: np.ndarray | None) -> None:
+        """Grow and record a tree. The ground holds the rows of these numbers, or all."""
+        seed, total, bag = self.settings.random_state, self.settings.n_estimators, self.bagger.draw(tree)
+        features = drawn(stream(seed, "features", tree), 0, len(self.layout), self.allowed, replace=False).rows
+        placed = bag if numbers is None else bag._replace(rows=numbers.searchsorted(bag.rows).astype(np.uint32))
         grower, leaves = self.growers.get(), None
         try:
-            grown = grower.grow(sample, rows, features, stream(seed, "nodes", tree))
+            grown = grower.grow(ground, placed, features, stream(seed, "nodes", tree))
             if self.watched is not None:
-                watched, codes = self.watched
-                leaves = grower.leaves(codes, draws.take(draws.searchsorted(watched), mode="clip") == watched)
+                watched, columns = self.watched
+                leaves = grower.leaves(columns, bag.rows.take(bag.rows.searchsorted(watched), mode="clip") == watched)
         finally:
             self.growers.put(grower)
-        grown = replace(grown, covers=grown.covers * self.bagger.unit, gains=grown.gains * self.bagger.unit)
         if self.settings.voting == "hard" and self.rules.classes:
             grown = replace(grown, values=_votes(grown.values))
         with self.lock:

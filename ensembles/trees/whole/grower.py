@@ -5,9 +5,11 @@ import numpy as np
 from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.lanes import aligned
 from silvics.ensembles.trees.trees import Trees
-from silvics.ensembles.trees.whole import growth
-from silvics.ensembles.trees.whole.cells import LANES
-from silvics.ensembles.trees.whole.state import Room, Rows, Rules, Sample
+from silvics.ensembles.trees.whole import growth, reading
+from silvics.ensembles.trees.whole.ground import Ground
+from silvics.ensembles.trees.whole.search import MOST_COMPARED
+from silvics.ensembles.trees.whole.state import HAND, NODE, NUMBERS, PLANE, Bag, Room, Rows, Rules
+from silvics.ensembles.trees.whole.tally import PLANE_CELLS
 
 
 def _most_leaves(rules: Rules, rows: int) -> int:
@@ -21,66 +23,71 @@ def _width(rules: Rules) -> int:
 def bytes_to_grow(rules: Rules, rows: int) -> int:
     """About what a grower touches, with its finished tree. Classes become pure long before rows run out."""
     leaves = min(_most_leaves(rules, rows), rows // 2 if rules.classes else rows)
-    return 64 * rows + (150 + 8 * _width(rules)) * leaves + (rules.classes + 3) * 256 * LANES * 8
+    return 56 * rows + (190 + 8 * _width(rules)) * leaves + (rules.classes + 4) * 6 * PLANE_CELLS
 
 
 class Grower:
-    """For trees on up to `rows` distinct rows."""
+    """For trees on up to `rows` distinct rows and so many features, whose weights count in this `unit`."""
 
-    def __init__(self, layout: Layout, rules: Rules, rows: int) -> None:
-        self.layout, self.rules = layout, rules
-        nodes, channels = 2 * _most_leaves(rules, rows) + 1, max(rules.classes, 2) + 1
-        categories = np.where(layout.categorical, layout.sizes - 1, 0).astype(np.int64)
-        self._rows = Rows.empty(rows)
-        self._nodes, self._gains = np.empty((nodes, 8), np.uint32), np.empty(nodes)
-        self._sets = np.empty((nodes, -(-categories.max() // 8)), np.uint8)
-        self._queues = np.empty((2, nodes), np.uint32)
+    def __init__(self, layout: Layout, rules: Rules, rows: int, features: int, unit: float) -> None:
+        self.rules, self._unit = rules, unit
+        nodes, planes = 2 * _most_leaves(rules, rows) + 1, (_width(rules) + 1) // 2 + 1
+        decks = 1 if rules.tried == features else 8 if features > 256 else 64
+        self._rows, self._nodes = Rows.empty(rows), aligned(nodes, NODE)
+        self._sets = np.empty((nodes, -(-(layout.sizes[layout.categorical].max(initial=1) - 1) // 8)), np.uint8)
+        self._queues = np.empty((3, nodes + 2), np.uint32)
+        categories = np.array(layout.categorical)
+        self._cuts = reading.Cuts(np.array(layout.starts), np.append(layout.edges, [np.inf, np.nan]), categories)
         self._room = Room(
-            octets=aligned(4 * LANES * (rows + 24), np.uint8),
-            cells=aligned(channels * 256 * LANES, np.float64),
-            totals=aligned(channels * LANES, np.float64),
-            channels=np.zeros(rules.classes, np.int64),
-            features=np.empty(0, np.uint32),
+            features=features,
+            breadth=int(((layout.sizes + 15) & ~15).mean()),
+            last_deck=decks - 1,
+            decks=np.empty(2 * decks * features, np.uint32),
             categories=categories,
-            constant=np.empty((len(layout), 2), np.int64),
-            columns=np.zeros(LANES, np.uint32),
-            bounds=aligned((5, LANES), np.uint8),
-            places=aligned((LANES + 2, 256), np.uint8),
+            tops=(layout.sizes - 1).astype(np.uint8),
+            constant=np.empty((len(layout) + 1, 2), np.uint32),
+            drawn=aligned((2, features + HAND), np.int64),
+            amounts=aligned((1 + (rules.min_leaf > 1), rows + 8), np.int64),
+            planes=np.zeros(planes, PLANE),
+            octets=aligned(HAND * (3 + (rows if rules.at_random else MOST_COMPARED)), np.uint8),
+            cells=aligned(planes * PLANE_CELLS, np.int64),
+            sums=aligned(planes * HAND * (MOST_COMPARED + 2), np.int64),
+            places=aligned((4, 256), np.uint8),
             notes=aligned((4, 256), np.float64),
+            slots=np.zeros(1, np.int64),
         )
+        self._room.amounts[1:], self._room.places[NUMBERS] = 1, np.arange(256)
 
-    def grow(self, sample: Sample, draws: np.ndarray, features: np.ndarray, key: int) -> Trees:
-        """A tree on some features of the sample's rows `draws`, which are sorted uint32 and may repeat."""
-        room = self._room._replace(features=features.astype(np.uint32))
-        room.constant.fill(-1)
-        size, weight = growth.load_rows(draws, sample, self._rows)
-        made = growth.grow(
-            sample.codes, self._rows, size, weight, self.rules, room, key,
-            self._nodes, self._gains, self._sets, self._queues,
-        )  # fmt: skip
-        return self._read_off(made)
+    def grow(self, ground: Ground, bag: Bag, features: np.ndarray, key: int) -> Trees:
+        """A tree on a bag of the ground's rows, and on these uint32 features."""
+        if ground.rarities.any and len(self._room.slots) <= len(ground.y):
+            self._room = self._room._replace(slots=np.zeros(len(ground.y) + 1, np.int64))
+        rest = self._rows, self.rules, self._room, key, self._nodes, self._sets, self._queues
+        return self._read_off(growth.grow(ground, bag, features, *rest))
 
     def _read_off(self, nodes: int) -> Trees:
-        features, splits = np.empty(nodes, np.int32), np.empty((3, nodes // 2), np.int64)
-        leaves = nodes - nodes // 2
-        values, covers, gains = np.zeros((leaves, _width(self.rules))), np.empty(leaves), np.zeros(len(self.layout))
-        growth.read_off(self._nodes, self._gains, self._rows, self._queues[0], features, splits, values, covers, gains)
-        used, cuts, missing_left = splits
-        by_set = self.layout.categorical[used]
+        splits, leaves = nodes // 2, nodes // 2 + 1
+        arrays = (np.empty(leaves + 1, kind) for kind in (np.float64, np.bool_, np.float64, np.float64))
+        out = reading.Reading._make((np.empty(nodes, np.int32), *arrays, np.zeros(len(self._cuts.categorical))))
+        sets = reading.read_off(self._nodes, self._cuts, self._unit, self._queues, out)
+        self._leaves, values = self._queues[1, :leaves], out.means[:leaves, None]
+        if self.rules.classes > 2:
+            reading.share_out(self._nodes, self._leaves, self._rows, values := np.zeros((leaves, self.rules.classes)))
         return Trees(
             sizes=np.array([nodes], np.int32),
             outputs=np.zeros(1, np.int32),
-            features=features,
-            thresholds=np.where(by_set, np.nan, self.layout.thresholds(used, cuts)),
-            missing_left=missing_left.astype(bool),
-            category_sets=self._sets[cuts[by_set]],
+            features=out.features,
+            thresholds=out.thresholds[:splits],
+            missing_left=out.missing_left[:splits],
+            category_sets=self._sets.take(self._queues[2, :sets], axis=0),
             values=values,
-            covers=covers,
-            gains=gains,
+            covers=out.covers[:leaves],
+            gains=out.gains,
         )
 
-    def leaves(self, codes: np.ndarray, skipped: np.ndarray) -> np.ndarray:
-        """The leaf of the last tree that each row of codes reaches, or -1 where `skipped`."""
-        leaves = -skipped.astype(np.int32)
-        growth.reach(codes, self._nodes, self._sets, self._room.categories, leaves)
-        return leaves
+    def leaves(self, columns: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+        """The leaf of the last tree that each row of these codes reaches, or -1 where `skipped`."""
+        ends, numbers = np.zeros(len(skipped), np.uint32), np.empty(2 * len(self._leaves), np.int32)
+        reading.reach(columns, self._nodes, self._sets, self._room.categories, np.flatnonzero(~skipped), ends)
+        numbers[self._leaves] = np.arange(len(self._leaves))
+        return np.where(skipped, -1, numbers[ends])

@@ -1,226 +1,186 @@
-"""The search for one node's split, among features that are drawn and then tried eight at a time."""
+"""The search for one node's split, among features that are drawn and then tried a hand at a time."""
 
-import numpy as np
-from numba import int64, uint8, uint64
+from typing import Any, NamedTuple
+
+from numba import int32, int64, uint64
 
 from silvics.ensembles.exact import mix
-from silvics.ensembles.intrinsics import prefetch
+from silvics.ensembles.intrinsics import as_float32
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import folded, lane, load, load_octet, pick, pick_near, repeated, store, where
-from silvics.ensembles.trees.whole.cells import LANES, Shape, accumulate, drop_missing, order_categories, scan
-from silvics.ensembles.trees.whole.state import NEAR, Room, Rows, Rules, Split, index_of, target_of, weight_of
+from silvics.ensembles.lanes import lane, load, repeated, store, viewed, where
+from silvics.ensembles.trees.whole.categories import order_categories
+from silvics.ensembles.trees.whole.compare import FIRST_ROW, compare, gather, random_cuts
+from silvics.ensembles.trees.whole.ground import Codes, Ground
+from silvics.ensembles.trees.whole.scores import HAS_MISSING, HEAVIER_LEFT, MISSING_RIGHT, TURN, drop_missing, outbid
+from silvics.ensembles.trees.whole.state import AT_HAND, BEST, HAND, NUMBERS, Room, Rows, Rules, Survey
+from silvics.ensembles.trees.whole.survey import LOW
+from silvics.ensembles.trees.whole.tally import CELLS, PLANE_CELLS, accumulate, rare_first, tally, weight_at
+from silvics.ensembles.trees.whole.vectors import bits_of, count_of, counting, highest, keep_rolled, odds
 
-BEST_PLACES = LANES
-_AHEAD = 32  # rows between asking for one and reading it
-_RANKED_ROWS = 96  # up to here, comparing all pairs of rows costs less than scanning all codes
-_STEPS = 2.0**30  # a node's targets are put on a grid, so that with whole weights equal splits score exactly alike
-
-
-@kernel(inline=True)
-def below(key: int, index: int, bound: int) -> int:
-    """A draw from 0 up to a bound of at most 2**32."""
-    return int64((mix(key, index) >> uint64(32)) * uint64(bound) >> uint64(32))
+MOST_COMPARED = 126
+"""Rows in a node whose every code is tried as a cut."""
 
 
-@kernel(inline=True)
-def _survey(rows: Rows, first: int, count: int, channels: np.ndarray) -> tuple[int, float, float]:
-    """The channels that the node needs (1 if it is pure), and for numbers the origin and scale of their grid."""
-    low = high = target_of(rows, first)
-    if channels.size == 2:
-        channels[1] = other = 1
-        while other < count and target_of(rows, first + other) == low:
-            other += 1
-        return 1 + (other < count), 0.0, 0.0
-    seen = 0  # a bit a class. Beyond 64 they share bits, which only costs empty channels.
-    for i in range(first, first + count):
-        target = target_of(rows, i)
-        low, high = target if target < low else low, target if target > high else high
-        seen |= 1 << (int64(target) & 63) if channels.size else 0
-    if high - low < 1e-100 or not channels.size:
-        return 1 + (high - low >= 1e-100), low, _STEPS / (high - low)
-    present = 0
-    for k in range(int64(low), int64(high) + 1):
-        channels[uint64(k)], present = present, present + (seen >> (k & 63) & 1)
-    return present, 0.0, 0.0
+class Split(NamedTuple):
+    """Places from 1 to `cut` go left. A `gain` below 0 is no split."""
+
+    gain: float
+    feature: int
+    cut: int
+    missing_left: bool
+    heavier_left: bool
 
 
 @kernel(inline=True)
-def _gather(table: np.ndarray, rows: Rows, first: int, count: int, room: Room, codes: int) -> None:
-    """Copy the rows' codes of the features at hand, pad them with the first row's, and note their bounds."""
-    columns, octets, width, last = room.columns, room.octets, table.shape[1], first + count - 1
-    leftmost, rightmost = width, 0
-    for column in columns:
-        leftmost, rightmost = min(leftmost, column), max(rightmost, column)
-    if rightmost - leftmost < NEAR:
-        for k in range(LANES):
-            room.bounds[4, k] = columns[k] - leftmost
-        near = load_octet(room.bounds, 4 * LANES)
-        for i in range(count):
-            ahead = index_of(rows, min(first + i + _AHEAD, last)) * width + leftmost
-            prefetch(table, ahead)
-            prefetch(table, ahead + NEAR - 1)
-            store(octets, codes + LANES * i, pick_near(table, index_of(rows, first + i) * width + leftmost, near))
-    else:
-        for i in range(count):
-            store(octets, codes + LANES * i, pick(table, index_of(rows, first + i) * width, columns, 0))
-    store(octets, codes + LANES * count, load_octet(octets, codes))
-    highest = lowest = lowest_value = repeated(uint8(0))  # the last two are counted down from the top
-    for at in range(codes, codes + LANES * count, 64):
-        own = load(octets, at)
-        highest, lowest = where(own > highest, own, highest), where(255 - own > lowest, 255 - own, lowest)
-        lowest_value = where(0 - own > lowest_value, 0 - own, lowest_value)
-    store(room.bounds, 0, 255 - folded(lowest))
-    store(room.bounds, LANES, folded(highest))
-    store(room.bounds, 2 * LANES, 0 - folded(lowest_value))
+def _compares(node: Survey, rules: Rules, codes_a_feature: int) -> bool:
+    """Whether comparing takes fewer cycles than tallying. Both find the same split."""
+    count, scoring = node.size, node.planes * (2.0 if rules.entropy else 0.35)
+    comparing = count * (0.6 * count + HAND * scoring + 4 * node.planes)
+    tallying = min(rules.tried, HAND) * (50 + count + codes_a_feature * (scoring + 0.35 * node.planes))
+    return rules.at_random or (count <= MOST_COMPARED and comparing < tallying)
 
 
 @kernel(inline=True)
-def _rank(octets: np.ndarray, codes: int, ranks: int, count: int) -> None:
-    """A value's rank is 1 plus the rows with a lower code."""
-    for at in range(0, LANES * count, 64):
-        own = load(octets, codes + at)
-        rank = where(own > 0, 1, own)
-        for other in range(codes, codes + LANES * count, LANES):
-            rank = where(load_octet(octets, other) < own, rank + 1, rank)
-        store(octets, ranks + at, rank)
+def _draw(room: Room, first: int, turns: range, start: int, count: int, compares: bool) -> tuple[int, int]:
+    """List the features of these turns that may vary. Returns how many are to be compared, and how many tallied."""
+    drawn, compared, tallied = room.drawn, 0, 0
+    for turn in turns:
+        keep_rolled()
+        feature = room.decks[uint64(first + turn)]
+        varies = (start < room.constant[feature, 0]) | (start + count > room.constant[feature, 1])
+        is_compared = compares & (room.categories[feature] == 0)
+        drawn[0, uint64(compared)] = drawn[1, uint64(tallied)] = turn * TURN << 32 | feature
+        compared, tallied = compared + (varies & is_compared), tallied + (varies > is_compared * varies)
+    return compared, tallied
 
 
 @kernel(inline=True)
-def _rank_at_random(room: Room, used: int, codes: int, ranks: int, count: int, key: int) -> None:
-    """A value's rank is its side of a random cut, or of a random set of categories: 1 or 2."""
-    octets, bounds = room.octets, room.bounds
-    for k in range(uint64(used)):
-        low = int64(bounds[2, k])
-        bounds[3, k] = low + below(key, int64(room.columns[k]), max(bounds[1, k] - low, 0))
-    for at in range(0, LANES * count, 64):
-        own = load(octets, codes + at)
-        store(octets, ranks + at, where(own > load_octet(bounds, 3 * LANES), 2, where(own > 0, 1, own)))
-    for k in range(used):
-        if room.categories[room.columns[uint64(k)]]:
-            sides, low, high = mix(key, room.columns[uint64(k)]), bounds[2, uint64(k)], bounds[1, uint64(k)]
-            for at in range(k, LANES * count, LANES):
-                code = int64(octets[uint64(codes + at)])
-                right = (code > low) & ((code == high) | (mix(sides, code) >> uint64(63) > 0))
-                octets[uint64(ranks + at)] = int64(code > 0) + right
+def _hand(room: Room, kind: int, at: int, listed: int) -> Any:
+    """Drawn features, with the first again in the place of any beyond those listed."""
+    drawn = room.drawn[uint64(kind)]
+    return where(counting() < listed - at, load(drawn, at), drawn[uint64(at)])
 
 
 @kernel(inline=True)
-def _add(cells: np.ndarray, channel: int, octets: np.ndarray, at: int, used: int, amount: float) -> None:
-    for k in range(LANES):
-        if k < used:
-            cells[uint64(channel + LANES * octets[uint64(at + k)] + k)] += amount
-
-
-@kernel(inline=True)
-def _fill(
-    room: Room, shape: Shape, counted: bool, used: int, ranks: int, rows: Rows, node: range, low: float, scale: float
-) -> None:
-    cells, octets, stride = room.cells, room.octets, shape.ranks * LANES
-    for i in node:
-        channel, amount, target = stride, weight_of(rows, i), target_of(rows, i)
-        if shape.first:
-            _add(cells, int64(0), octets, ranks, used, amount)
-            amount *= np.rint((target - low) * scale)
-        else:
-            channel *= room.channels[uint64(int64(target))]
-        _add(cells, channel, octets, ranks, used, amount)
-        if counted:
-            _add(cells, shape.last * stride, octets, ranks, used, 1.0)
-        ranks += LANES
-
-
-@kernel(inline=True)
-def _review(room: Room, used: int, start: int, count: int) -> tuple[int, bool]:
-    """Note which features at hand are constant. Returns the ranks needed, 0 if all are, and if a value is missing."""
-    varies, missing, top = False, False, 0
-    for k in range(uint64(used)):
-        lowest, highest = room.bounds[0, k], room.bounds[1, k]
-        varies, missing, top = varies | (lowest < highest), missing | (lowest == 0), max(top, highest)
-        if lowest == highest:
-            room.constant[room.columns[k], 0], room.constant[room.columns[k], 1] = start, start + count - 1
-    return (top + 1) * varies, missing
-
-
-@kernel(inline=True)
-def _draw(room: Room, shuffle: bool, key: int, drawn: int, wanted: int, start: int, count: int) -> tuple[int, int]:
-    """Draw until eight features that may vary are at hand, or `wanted` are drawn. Returns how many of each.
-
-    Where all are tried they come in order, from a random one on, so that the eight share a cache line.
-    """
-    features, used = room.features, 0
-    turn = 0 if shuffle else below(key, wanted, features.size)
-    while drawn < wanted and used < LANES:
-        if shuffle:
-            other = uint64(drawn + below(key, drawn, features.size - drawn))
-            features[uint64(drawn)], features[other] = features[other], features[uint64(drawn)]
-        feature = features[uint64(drawn + turn - (features.size if drawn + turn >= features.size else 0))]
-        room.columns[uint64(used)], drawn = feature, drawn + 1
-        used += (start < room.constant[feature, 0]) | (start + count - 1 > room.constant[feature, 1])
-    for k in range(LANES):
-        room.columns[k] = room.columns[k if k < used else 0]
-    return used, drawn
-
-
-@kernel(inline=True)
-def search(
-    table: np.ndarray, rows: Rows, half: int, start: int, count: int, rules: Rules, room: Room, key: int
-) -> Split:
-    """The first best split of a node's rows, or one with feature -1. Draws go on while all drawn are constant."""
-    best, first = Split(-np.inf, -1, 0, 0, 0, 0, False, False), half + start
-    channels, low, scale = _survey(rows, first, count, room.channels)
-    if channels < 2:
-        return best
-    part, counted, features = (LANES * count + 127) & ~63, rules.min_leaf > 1, room.features.size
-    drawn, wanted, varied = int64(0), rules.tried, False
-    while drawn < wanted or (not varied and drawn < features):
-        wanted = wanted if drawn < wanted else min(drawn + rules.tried, features)
-        used, drawn = _draw(room, rules.tried < features, key, drawn, wanted, start, count)
-        if used == 0 or (varied and count == 2):
-            continue
-        codes = ranks = 2 * part if best.codes < 2 * part else 0
-        _gather(table, rows, first, count, room, codes)
-        span, missing = _review(room, used, start, count)
-        if span == 0:
-            continue
-        if rules.at_random:
-            ranks, span = codes + part, 3
-            _rank_at_random(room, used, codes, ranks, count, ~key)
-        elif count <= _RANKED_ROWS and count + 2 < span:
-            ranks, span = codes + part, count + 1
-            _rank(room.octets, codes, ranks, count)
-        shape, varied = Shape(int64(rules.classes == 0), channels, span), True
-        _fill(room, shape, counted, used, ranks, rows, range(first, first + count), low, scale)
-        best = _improved(best, room, rules, shape, used, missing, codes, ranks)
-        for at in range(0, (channels + counted) * span * LANES, LANES):
-            store(room.cells, at, repeated(0.0))
-    gain = best.gain if rules.classes else best.gain / scale / scale
-    return Split(gain, best[1], best[2], best[3], best[4], best[5], best[6], best[7])
-
-
-@kernel(inline=True)
-def _improved(
-    best: Split, room: Room, rules: Rules, shape: Shape, used: int, missing: bool, codes: int, ranks: int
-) -> Split:
-    """The better of `best` and the best cut in the cells, with missing values on either side."""
-    counted = rules.min_leaf > 1
-    for k in range(0 if rules.at_random else used):
-        if room.categories[room.columns[uint64(k)]]:
-            order_categories(room.cells, shape, counted, k, room.places, room.notes)
-    weight, unsplit = accumulate(room.cells, shape, counted, rules.entropy, room.totals)
+def _by_comparing(
+    best: Any,
+    codes: Codes,
+    rows: Rows,
+    node: Survey,
+    start: int,
+    at: int,
+    listed: int,
+    rules: Rules,
+    room: Room,
+    key: int,
+) -> tuple[Any, int]:
+    """Raise the bids by the cuts of a hand of the features to compare, and count those that vary."""
+    hand = _hand(room, int64(0), at, listed)
+    features = hand & LOW
+    low, high, least = gather(codes, rows, node, features, room.octets)
+    varied, missing = bits_of(low < high), bits_of(low < 1) > 0
+    if varied < 255 and node.size > 4:
+        for k in range(HAND):
+            feature = uint64(len(room.constant) - 1 if varied >> k & 1 else lane(features, k))
+            room.constant[feature, 0], room.constant[feature, 1] = start, start + node.size
+    if not varied:
+        return best, 0
+    first_cut = 0 if missing or rules.at_random else FIRST_ROW
+    size = FIRST_ROW - first_cut + (0 if rules.at_random else HAND * (node.size + 1 & ~1))
+    if rules.at_random:
+        store(room.octets, HAND, random_cuts(key, features, least + 1, high))
+    compare(room, node, first_cut, size)
+    tagged = viewed(where(low < 1, hand | HAS_MISSING << 32, hand), int32)
     for side in range(1 + missing):
         if side:
-            drop_missing(room.cells, shape, counted)
-        scores, cuts, lefts = scan(room.cells, shape, room.totals, weight, rules.min_leaf, rules.entropy)
-        gains, gain, k = scores - unsplit, best.gain, -1
-        for other in range(LANES):
-            better = (other < used) & (lane(gains, other) > gain)
-            gain, k = lane(gains, other) if better else gain, other if better else k
-        if k >= 0:
-            feature, heavier = int64(room.columns[uint64(k)]), 2 * lane(lefts, k) > lane(weight, 0)
-            missing_left = side == 0 if room.bounds[0, uint64(k)] == 0 else heavier
-            cut, drawn = int64(lane(cuts, k)), int64(room.bounds[3, uint64(k)])
-            best = Split(gain, feature, codes + k, ranks + k, cut, drawn, missing_left, heavier)
-            if room.categories[uint64(feature)]:
-                for at in range(0, shape.ranks, 64):
-                    store(room.places, 256 * BEST_PLACES + at, load(room.places, 256 * k + at))
-    return best
+            drop_missing(room.sums, node.planes + node.counted, size, True)
+        tags = odds(tagged, tagged) + side * MISSING_RIGHT
+        best = outbid(best, room, node, rules, size, room.octets[uint64(first_cut) :], tags)
+    return best, count_of((low < high) & (counting() < listed - at))
+
+
+@kernel(inline=True)
+def _by_histograms(
+    best: Any,
+    codes: Codes,
+    rows: Rows,
+    node: Survey,
+    start: int,
+    at: int,
+    used: int,
+    rules: Rules,
+    room: Room,
+    key: int,
+) -> tuple[Any, int]:
+    """The same for the `used` features from `at` on that have just been tallied."""
+    counted, paired, varied = node.counted, rules.classes > 2, 0
+    first_row = rows.indices[uint64(4 * node.first)] * codes.row_step
+    for k in range(used):
+        entry = room.drawn[1, uint64(at + k)]
+        feature, cells = uint64(entry & LOW), room.cells[uint64(k * CELLS) :]
+        code = int64(codes.flat[uint64(first_row + int64(feature) * codes.feature_step)])
+        if weight_at(cells, code, node.planes, paired) == node.weight:
+            room.constant[feature, 0], room.constant[feature, 1] = start, start + node.size
+            for plane in range(node.planes + counted):
+                keep_rolled()
+                cells[uint64(plane * PLANE_CELLS + code)] = 0
+            continue
+        missing, top, varied = (
+            weight_at(cells, int64(0), node.planes, paired) > 0,
+            int64(room.tops[feature]),
+            varied + 1,
+        )
+        if room.categories[feature]:
+            sides = (int64(mix(key, feature)) | 1) * rules.at_random
+            top = order_categories(cells, top, node.planes, paired, counted, sides, room.places[AT_HAND], room.notes)
+        size, before = (top | 15) + 1, best
+        accumulate(cells, node.planes + counted, size, room.sums)
+        for side in range(1 + missing):
+            if side:
+                drop_missing(room.sums, node.planes + counted, size, False)
+            tags = repeated(int32((entry >> 32) + missing * HAS_MISSING + side * MISSING_RIGHT))
+            best = outbid(best, room, node, rules, size, room.places[NUMBERS], tags)
+        if room.categories[feature] and highest(best) > highest(before):
+            for place in range(0, 256, 64):
+                store(room.places, 256 * BEST + place, load(room.places, 256 * AT_HAND + place))
+    return best, varied
+
+
+@kernel(inline=True)
+def search(ground: Ground, rows: Rows, node: Survey, start: int, rules: Rules, room: Room, key: int) -> Split:
+    """The first best split of a node's rows.
+
+    Each constant feature of the first draw is replaced once, and draws go on for as long as all are constant.
+    """
+    features, by_row = room.features, ground.by_row
+    lines = min(rules.tried, by_row.row_step / 4) / max(
+        by_row.row_step, 64
+    )  # where both forms take as many cache lines
+    codes = ground.by_column if node.size > lines * ground.y.size else by_row
+    first = int64((uint64(key) & uint64(LOW)) * uint64(features) >> uint64(32))
+    first += 2 * features * int64((uint64(key) >> uint64(58)) & uint64(room.last_deck))
+    compares, best, turn, varied = _compares(node, rules, room.breadth), repeated(-1), int64(0), 0
+    step = min(rules.tried, HAND) if node.size == 2 else rules.tried  # all features part two rows alike
+    while step and turn < features:
+        compared, tallied = _draw(room, first, range(turn, min(turn + step, features)), start, node.size, compares)
+        for at in range(0, compared, HAND):
+            best, found = _by_comparing(best, codes, rows, node, start, at, compared, rules, room, key)
+            varied += found
+        at, rare = int64(0), rare_first(ground.rarities, rows, node, tallied, room)
+        while at < tallied:
+            left = (rare if at < rare else tallied) - at
+            used = HAND if left >= 2 * HAND else left + 1 >> 1 if left > HAND else left
+            tally(codes, ground.rarities, at < rare, rows, node, _hand(room, int64(1), at, at + used) & LOW, used, room)
+            best, found = _by_histograms(best, codes, rows, node, start, at, used, rules, room, key)
+            varied, at = varied + found, at + used
+        turn, step = turn + step, (step - varied) * (varied == 0 or (turn == 0 and node.size > 2))
+    bid = highest(best)
+    if bid < 0:
+        return Split(-1.0, 0, 0, False, False)
+    tag = ~bid & LOW
+    feature, cut, heavier = int64(room.decks[uint64(first + tag // TURN)]), tag & 255, tag & HEAVIER_LEFT > 0
+    missing_left = tag & MISSING_RIGHT == 0 if tag & HAS_MISSING else heavier
+    gain = as_float32(int32(bid >> 32)) * node.unit
+    if cut == 0:  # missing values alone, which a threshold can only leave on the right
+        return Split(gain, feature, 255, False, not heavier)
+    return Split(gain, feature, cut, missing_left, heavier)

@@ -3,15 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import float64, int64, uint64
 
-from silvics.ensembles.kernels import kernel
+from silvics.ensembles.lanes import aligned
 
-NEAR = 32
-"""Features that lie within this many bytes of a row are read in one load."""
+HAND = 8
+"""Features that are tried in one pass over a node's rows."""
 
-START, COUNT, DEPTH, FEATURE, CUT, MISSING_LEFT, MIDDLE, CHILD = range(8)
-"""A node's fields. CHILD is the left one, or 0 in a leaf. CUT is a code, a row of category sets, or a leaf's number."""
+NODE = np.dtype(
+    [(name, "u4") for name in ("start", "count", "depth", "child", "middle", "feature", "cut", "missing_left")]
+    + [("key", "u8"), ("gain", "f8"), ("cover", "f8"), ("mean", "f8")],
+    align=True,
+)
+"""`child` is the left one, or 0 in a leaf. `cut` is a code, or a row of category sets."""
+
+PLANE = np.dtype([("first", "i8"), ("last", "i8"), ("low", "i4"), ("high", "i4")], align=True)
+"""A run of a node's rows, and the sums of the halves of their amounts."""
 
 
 class Rules(NamedTuple):
@@ -26,77 +32,64 @@ class Rules(NamedTuple):
     min_decrease: float
 
 
-class Sample(NamedTuple):
-    """Rows that trees draw from. A row's codes lie together, since a small node reads many features of few rows."""
+class Bag(NamedTuple):
+    """The distinct rows that a tree drew, in order, and how often it drew each."""
 
-    codes: np.ndarray  # (rows, features) uint8, with NEAR more bytes allocated
-    y: np.ndarray  # (rows,) float64
-    weights: np.ndarray  # (rows,) float64: at most 1, on a grid coarse enough that their sums are exact
-
-    @staticmethod
-    def empty(rows: int, features: int) -> "Sample":
-        codes = np.ndarray((rows, features), np.uint8, np.empty(rows * features + NEAR, np.uint8))
-        return Sample(codes, np.empty(rows), np.empty(rows))
+    rows: np.ndarray  # uint32
+    times: np.ndarray  # uint8
 
 
 class Rows(NamedTuple):
     """A tree's distinct rows, in two halves. A node's lie together, and its children's at that place in the other.
 
-    These are all views of one array, so that a row moves in one copy.
+    Of more than two classes, each one's rows lie together too. These are all views of one array, so that a row moves
+    in one copy.
     """
 
-    whole: np.ndarray  # complex128, for its 16 bytes
+    whole: np.ndarray  # uint8, at 16i
     indices: np.ndarray  # uint32, at 4i
     weights: np.ndarray  # float32, at 4i + 1
     targets: np.ndarray  # float64, at 2i + 1
 
     @staticmethod
     def empty(size: int) -> "Rows":
-        whole = np.empty(2 * size, np.complex128)
+        whole = aligned(32 * (size + 64), np.uint8)  # loops read a little past a node's last row
         return Rows(whole, whole.view(np.uint32), whole.view(np.float32), whole.view(np.float64))
 
 
-@kernel(inline=True)
-def index_of(rows: Rows, i: int) -> int:
-    return int64(rows.indices[uint64(4 * i)])
+class Survey(NamedTuple):
+    """The `size` rows of a node from `first` on, once their amounts are written. `unit` is the gain that scores 1."""
 
-
-@kernel(inline=True)
-def weight_of(rows: Rows, i: int) -> float:
-    return float64(rows.weights[uint64(4 * i + 1)])
-
-
-@kernel(inline=True)
-def target_of(rows: Rows, i: int) -> float:
-    return rows.targets[uint64(2 * i + 1)]
+    first: int
+    size: int
+    planes: int
+    counted: bool  # whether a further plane counts rows
+    weight: int
+    unit: float
 
 
 class Room(NamedTuple):
     """What the search for a split works in."""
 
-    octets: np.ndarray  # uint8, four (rows, 8) parts: the codes and ranks of the features at hand and the best so far
-    cells: np.ndarray  # float64, zero between uses
-    totals: np.ndarray  # (channels * 8,) float64
-    channels: np.ndarray  # (classes,) int64: of each class that the node holds
-    features: np.ndarray  # uint32: those that the tree may use, shuffled as they are drawn
-    categories: np.ndarray  # (features,) int64: how many each has, or 0
-    constant: np.ndarray  # (features, 2) int64: the first and last place of rows among which each has one value
-    columns: np.ndarray  # (8,) uint32: the features at hand
-    bounds: (
-        np.ndarray
-    )  # (5, 8) uint8: of each, its lowest code, highest, lowest value's, random cut, and place in a load
-    places: np.ndarray  # (10, 256) uint8: the order of each lane's categories, of the best split's, and their sides
+    features: int  # how many the tree may use
+    breadth: int  # their mean number of codes
+    last_deck: int  # 1 less than a power of two
+    decks: np.ndarray  # uint32: orders of those features, each twice over. A node draws a run of one.
+    categories: np.ndarray  # (features,) bool
+    tops: np.ndarray  # (features,) uint8: the highest code of each
+    constant: np.ndarray  # (features + 1, 2) uint32: the bounds of rows among which each has one value, and a spare
+    drawn: np.ndarray  # (2, features + HAND) int64: those to compare and those to tally, each below its tag
+    amounts: np.ndarray  # (1 or 2, rows + 8) int64: the node's, then ones where rows are counted
+    planes: np.ndarray  # PLANE
+    octets: np.ndarray  # uint8: two cuts and then each row's codes, of a hand of features
+    cells: np.ndarray  # int64: for each plane, a hand of histograms, zero between uses
+    sums: np.ndarray  # int64: for each plane, the amounts on the left of each cut
+    places: np.ndarray  # (4, 256) uint8: a place for each code, in the rows that are named below
     notes: np.ndarray  # (4, 256) float64
+    slots: (
+        np.ndarray
+    )  # int64: the places of the ground's rows in nodes, counted on from node to node, then the latest start
 
 
-class Split(NamedTuple):
-    """`codes` and `ranks` say where its lane starts in the octets. Ranks from 1 to `cut` go left."""
-
-    gain: float
-    feature: int
-    codes: int
-    ranks: int
-    cut: int
-    drawn: int  # the code of a random cut
-    missing_left: bool
-    heavier_left: bool
+NUMBERS, AT_HAND, BEST, DISTANCES = range(4)
+"""The order of plain codes, of the categories at hand, and of the best split's, and how far each is from the cut."""

@@ -14,6 +14,7 @@ from silvics.ensembles.learners import forest
 from silvics.ensembles.learners.bags import drawn
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.trees.trees import LEAF
+from silvics.ensembles.trees.whole import ground
 
 KINDS = ["tree", "bagging", "forest", "extra-trees"]
 
@@ -66,6 +67,39 @@ def test_a_tree_is_scikit_learns(seed, criterion, classes, features, missing, li
         y = np.argsort(np.argsort(y)) * classes // len(y)
         expected = DecisionTreeClassifier(**params).fit(x, y, w).predict_proba(x)
     np.testing.assert_allclose(predict(fit(named(x) | {"y": y, "w": w}, **params), named(x)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("least", [2, 7])
+def test_a_large_node_does_not_cut_off_too_few_rows(least):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(1, 200, size=(3000, 2)).astype(float), rng.normal(size=3000)
+    x[0], y[0] = 0, 500
+    params = {"min_samples_leaf": least, "max_depth": 2}
+    expected = DecisionTreeRegressor(**params).fit(x, y).predict(x)
+    np.testing.assert_allclose(predict(fit(named(x) | {"y": y}, **params), named(x)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 5])
+@pytest.mark.parametrize("least", [1, 9])
+def test_rare_cells_give_the_trees_that_whole_columns_do(classes, least, monkeypatch):
+    rng, table = np.random.default_rng(0), mixed(2000, classes)
+    for name, usual in {"f00": 0, "f01": 0.5, "f02": np.nan, "f03": -9, "kind": "c"}.items():
+        table[name] = np.where(rng.random(2000) < 0.05, table[name], usual)
+    params = {"n_estimators": 3, "min_samples_leaf": least, "max_features": 10}
+    listed = fit(table, "forest", **params)
+    monkeypatch.setattr(ground, "_RARE_SHARE", -1e-9)
+    assert fit(table, "forest", **params).fingerprint == listed.fingerprint
+
+
+def test_a_constant_feature_is_replaced_by_another_draw():
+    """Below the root `side` is constant. Were its draw lost, a third of the splits there would only see noise."""
+    rng = np.random.default_rng(0)
+    side, good = rng.integers(2, size=(2, 400))
+    table = {"side": side, "good": good, "noise": rng.normal(size=400), "y": 100.0 * side + good}
+    model = fit(table, "forest", n_estimators=60, max_depth=2, max_features=2)
+    names, trees = np.array([feature.name for feature in model.encoder.features]), model.predictor.trees
+    roots = trees.starts[:-1][names[trees.features[trees.starts[:-1]]] == "side"]
+    assert set(names[trees.features[roots + 1]]) == {"good"}
 
 
 def test_play_tennis_splits_first_on_outlook():
@@ -179,7 +213,7 @@ def test_the_out_of_bag_score_is_that_of_the_trees_that_left_each_row_out(classe
     table = mixed(300, classes)
     model = fit(table, "forest", n_estimators=20, oob_score=True, min_samples_leaf=3)
     bagger = forest.Bagger.of(np.array([300]), 300, True, 0, 1.0)
-    out = np.array([~np.isin(np.arange(300), bagger.draw(tree)) for tree in range(20)])[:, :, None]
+    out = np.array([~np.isin(np.arange(300), bagger.draw(tree).rows) for tree in range(20)])[:, :, None]
     values = model.predictor.trees.values[model.predictor.leaves(model.encoder, Batch(pa.record_batch(table)))]
     predictions = forest.linked(model.predictor.link, (values * out).sum(axis=0) / out.sum(axis=0))
     measured = model.card.metrics["out_of_bag"]
@@ -206,9 +240,11 @@ def test_each_tree_keeps_to_its_share_of_rows_and_features(bootstrap):
     assert max(map(len, used)) == 2 < len(set(used))
 
 
-@pytest.mark.parametrize(("count", "wanted", "replace"), [(50, 50, True), (50, 30, False), (1000, 20, False)])
+@pytest.mark.parametrize(
+    ("count", "wanted", "replace"), [(50, 50, True), (50, 30, False), (1000, 20, False), (1000, 90, True)]
+)
 def test_draws_are_uniform(count, wanted, replace):
-    draws = np.array([drawn(key, 7, count, wanted, replace) for key in range(1000)]).astype(int)
+    draws = np.array([np.repeat(*drawn(key, 7, count, wanted, replace)) for key in range(1000)]).astype(int)
     assert (np.diff(draws) >= (0 if replace else 1)).all()
     seen, expected = np.bincount(draws.ravel() - 7, minlength=count), 1000 * wanted / count
     assert len(seen) == count and np.abs(seen - expected).max() < 5 * expected**0.5

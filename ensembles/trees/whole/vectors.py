@@ -1,0 +1,143 @@
+"""What the whole-tree grower adds to `lanes`: vectors of 8 or 16 items of any size, and moves between their lanes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from silvics.ensembles.intrinsics import I8, I32, I64, _call, _emitter
+from silvics.ensembles.lanes import Lanes, _load, _part, _picked
+
+NEAR = 32
+"""Bytes that `pick_near` reads."""
+
+
+def _loader(count: int) -> Any:
+    def load(_: Any, array: Any, at: Any) -> Any:
+        def emit(builder: Any, data: Any, at: Any) -> Any:
+            return _load(builder, data, at, ir.VectorType(data.type.pointee, count))
+
+        return Lanes(array.dtype, count)(array, types.int64), _emitter(emit)
+
+    return intrinsic(load)
+
+
+load_8, load_16 = _loader(8), _loader(16)
+
+
+def _shuffler(places: Iterable[int]) -> Any:
+    """A function of two vectors that takes these places of the two laid end to end."""
+    order = ir.VectorType(I32, len(listed := list(places)))(listed)
+
+    def shuffle(_: Any, first: Any, second: Any) -> Any:
+        emit = _emitter(lambda builder, first, second: builder.shuffle_vector(first, second, order))
+        return Lanes(first.dtype, len(listed))(first, second), emit
+
+    return intrinsic(shuffle)
+
+
+evens, odds = _shuffler(range(0, 32, 2)), _shuffler(range(1, 32, 2))
+seconds_of_2, seconds_of_4 = _shuffler(range(1, 16, 2)), _shuffler(range(1, 32, 4))
+zipped_low = _shuffler(16 * side + at for at in range(16) if at % 4 < 2 for side in (0, 1))
+zipped_high = _shuffler(16 * side + at for at in range(16) if at % 4 > 1 for side in (0, 1))
+last_of_8 = _shuffler([7] * 8)
+
+
+@intrinsic
+def counting(_: Any) -> Any:
+    """0 to 7."""
+    return Lanes(types.int64)(), _emitter(lambda _: ir.VectorType(I64, 8)(list(range(8))))
+
+
+@intrinsic
+def converted(_: Any, vector: Any, dtype: Any) -> Any:
+    """The same numbers in another type. Integers keep their low bits, or become floats, and floats widen."""
+    source, lanes = vector.dtype, Lanes(dtype.instance_type, vector.count)
+    if lanes.dtype in types.real_domain:
+        name = "fpext" if source in types.real_domain else "sitofp"
+    else:
+        name = "zext" if source.bitwidth < lanes.dtype.bitwidth else "trunc"
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return getattr(builder, name)(values[0], context.get_value_type(lanes))
+
+    return lanes(vector, dtype), lower
+
+
+@intrinsic
+def running(_: Any, vector: Any) -> Any:
+    """Of 8 integers, the sum up to each."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        for step in (1, 2, 4):
+            order = ir.VectorType(I32, 8)(list(range(8 - step, 16 - step)))
+            vector = builder.add(vector, builder.shuffle_vector(vector.type(None), vector, order))
+        return vector
+
+    return vector(vector), _emitter(emit)
+
+
+def _reducer(combine: Callable[..., Any]) -> Any:
+    """A function that combines 8 lanes by halves, so in the same order on any CPU."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        for half in (4, 2, 1):
+            vector = combine(builder, _part(builder, vector, 0, half), _part(builder, vector, half, half))
+        return builder.extract_element(vector, I32(0))
+
+    return intrinsic(lambda _, vector: (vector.dtype(vector), _emitter(emit)))
+
+
+summed = _reducer(lambda builder, a, b: (builder.add if a.type.element == I64 else builder.fadd)(a, b))
+highest = _reducer(lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b))
+
+
+@intrinsic
+def bits_of(_: Any, chosen: Any) -> Any:
+    """The outcome of a comparison, a bit a lane."""
+    return types.int64(chosen), _emitter(lambda builder, chosen: builder.zext(builder.bitcast(chosen, I8), I64))
+
+
+@intrinsic
+def count_of(_: Any, chosen: Any) -> Any:
+    return types.int64(chosen), _emitter(
+        lambda builder, chosen: builder.ctpop(builder.zext(builder.bitcast(chosen, I8), I64))
+    )
+
+
+def _one_by_one(builder: Any, data: Any, start: Any, indices: Any) -> Any:
+    return _picked(builder, data, start, [builder.extract_element(indices, I32(k)) for k in range(8)])
+
+
+@intrinsic
+def pick_far(_: Any, array: Any, start: Any, indices: Any) -> Any:
+    """The 8 bytes `array[start + indices[k]]`."""
+    return Lanes(types.uint8, 8)(array, types.int64, indices), _emitter(_one_by_one)
+
+
+@intrinsic
+def pick_near(_: Any, array: Any, start: Any, indices: Any) -> Any:
+    """The same for uint8 indices below NEAR."""
+
+    def shuffle(builder: Any, data: Any, start: Any, indices: Any) -> Any:
+        half = ir.VectorType(I8, 16)
+        indices = _part(builder, indices, 0, 16)
+        low, high = (
+            _call(builder, "llvm.x86.ssse3.pshuf.b.128", half, _load(builder, data, at, half), indices)
+            for at in (start, builder.add(start, I64(16)))
+        )
+        return _part(builder, builder.select(builder.icmp_signed(">", indices, half([15] * 16)), high, low), 0, 8)
+
+    def lower(context: Any, *rest: Any) -> Any:  # LLVM has no portable shuffle by a variable order
+        return _emitter(shuffle if "+avx2" in context.codegen().magic_tuple()[2] else _one_by_one)(context, *rest)
+
+    return Lanes(types.uint8, 8)(array, types.int64, indices), lower
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the loop that holds this. Most nodes are small, and would pay for the extra branches."""
+    nothing = ir.FunctionType(ir.VoidType(), [])
+    return types.void(), _emitter(lambda builder: builder.asm(nothing, "", "", [], side_effect=True) and None)
