@@ -12,6 +12,7 @@ from silvics.cluster.fits.journal import Entry, Journal
 from silvics.cluster.fits.memory import Needs
 from silvics.cluster.fits.runtime import run
 from silvics.cluster.pieces import in_memory
+from silvics.cluster.sources.base import Rows
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Source
 from silvics.ensembles.fitting import Fit
@@ -38,7 +39,9 @@ def train(
     with journal_of(fit.key, sources, on_summary, checkpoints) as journal:
         model = fit.assemble(run(fit, sources, compute, needs=needs_of(fit), journal=journal, watcher=watcher))
     fingerprint = "" if in_memory(source) else source.fingerprint
-    return replace(model, card=replace(model.card, seconds=time.monotonic() - began, data_fingerprint=fingerprint))
+    missing = source.missing if isinstance(source, Rows) else ()
+    card = replace(model.card, seconds=time.monotonic() - began, data_fingerprint=fingerprint, missing=missing)
+    return replace(model, card=card)
 
 
 def fit_for(recipe: Recipe, source: Source, valid: Source | None = None) -> Fit:

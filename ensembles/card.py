@@ -75,7 +75,10 @@ class Lineup:
 @record
 @dataclass(frozen=True, eq=False)
 class Card:
-    """`params` are the settings as resolved. `metrics` is by split, and `curves` has what early stopping saw."""
+    """`params` are the settings as resolved. `metrics` is by split, and `curves` has what early stopping saw.
+
+    `missing` has the spellings of no value that were stated for training's CSV files. They hold in later files too.
+    """
 
     learner: str
     params: dict[str, Any]
@@ -86,3 +89,4 @@ class Card:
     curves: dict[str, np.ndarray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     lineup: Lineup | None = None
+    missing: tuple[str, ...] = ()

@@ -27,7 +27,13 @@ class Rows:
     name = "the data"
     locations: tuple[str, ...] = ()
     files: tuple["File", ...] = ()
+    missing: tuple[str, ...] = ()  # the spellings of no value that were stated for its files
     stored_a_row: int | None = None  # the mean cells in a row of a sparse matrix
+
+    def inherit(self, base: "Rows") -> None:
+        """Come from where `base` does."""
+        self.locations, self.files = base.locations, base.files
+        self.missing, self.stored_a_row = base.missing, base.stored_a_row
 
     @property
     def schema(self) -> pa.Schema:

@@ -100,14 +100,18 @@ class Typing:
             typed = pa.chunked_array([pa.nulls(len(cells))])
         return pa.field(name, typed.type), typed
 
+    @property
+    def _missing(self) -> tuple[str, ...]:
+        return (*MISSING, *self.uses.missing) if self.reading.missing is None else self.reading.missing
+
     def _typed(self, name: str, raw: pa.ChunkedArray) -> pa.ChunkedArray:
-        stated, expected = self.reading.missing, self.uses.expected.get(name)
+        expected = self.uses.expected.get(name)
         if (clean := self._clean_numbers(name, raw)) is not None:
             return clean
-        text = _without(_composed(pc.utf8_trim_whitespace(raw)), ("", *(MISSING if stated is None else stated)))
+        text = _without(_composed(pc.utf8_trim_whitespace(raw)), ("", *self._missing))
         if expected is not None and expected.kind is Kind.CATEGORY:
             return _as_trained(raw, text, expected)
-        cells = _without(text, MISSING_IF_ORDERED) if stated is None else text
+        cells = _without(text, MISSING_IF_ORDERED) if self.reading.missing is None else text
         if expected is not None:
             return self._ordered(cells, expected.kind)
         if name in self.uses.categorical or name in self.uses.verbatim:
@@ -122,11 +126,11 @@ class Typing:
 
     def _clean_numbers(self, name: str, raw: pa.ChunkedArray) -> pa.ChunkedArray | None:
         """A short cut for most columns: plain numbers that nothing could make into codes, dates or thousands."""
-        expected, stated = self.uses.expected.get(name), self.reading.missing
+        expected = self.uses.expected.get(name)
         open_to_doubt = expected.kind is not Kind.NUMBER if expected else self.uses.names(name) or self.reading.dates
         if open_to_doubt or not _all_match(raw[:_PROBE_ROWS], _PLAIN + "|^NA$"):
             return None
-        cells = _without(raw, MISSING if stated is None else stated)
+        cells = _without(raw, self._missing)
         pointed = self.decimal == "." or (self.decimal is None and self.separator != ";")
         typed = first_cast(cells, pa.int64(), *[pa.float64()] * pointed)
         if typed is None or (pc.max(pc.abs(typed)).as_py() or 0) >= 2**53:

@@ -138,7 +138,7 @@ class Beside(Rows):
         if base.schema.get_field_index(name) >= 0:
             raise InputError(f"The data already has a column {name!r}. Rename it.")
         self._base, self._column = base, column
-        self.locations, self.files, self.stored_a_row = base.locations, base.files, base.stored_a_row
+        self.inherit(base)
 
     @property
     def schema(self) -> pa.Schema:

@@ -68,6 +68,11 @@ class Uses:
     def encoder(self) -> Any:
         return getattr(self.like, "encoder", self.like)
 
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The spellings of no value that were stated in training."""
+        return self.like.card.missing if hasattr(self.like, "card") else ()
+
     @cached_property
     def expected(self) -> dict[str, Expected]:
         if self.like is None:

@@ -38,6 +38,7 @@ def open_files(urls: Sequence[str | os.PathLike[str]], reading: Reading, uses: U
     marks = [(each.file.name, each.file.size, each.file.mark, each.stamp) for each, _ in chosen]
     source = chained(links, partitions.schema, uses, digest_of(reading, marks), reading.absent_as_null)
     source.name, source.locations, source.files = locations[0], locations, tuple(each.file for each, _ in chosen)
+    source.missing = reading.missing or ()
     return source
 
 

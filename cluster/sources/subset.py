@@ -20,7 +20,7 @@ class Subset(Rows):
     def __init__(self, base: Source, mask: pa.BooleanArray) -> None:
         self.base, self.mask = base, mask
         if isinstance(base, Rows):
-            self.locations, self.files, self.stored_a_row = base.locations, base.files, base.stored_a_row
+            self.inherit(base)
 
     @property
     def schema(self) -> pa.Schema:

@@ -100,7 +100,9 @@ class Pool:
 
 def _model(members: Mapping[str, Model], weights: np.ndarray | SelectionSet, target: Target, card: Card) -> Model:
     models, encoder = tuple(members.values()), merged_encoder(members)
-    return Model(encoder, target, Combination(models, weights), replace(card, data=merged_summary(models, encoder)))
+    missing = tuple(dict.fromkeys(text for model in models for text in model.card.missing))
+    card = replace(card, data=merged_summary(models, encoder), missing=missing)
+    return Model(encoder, target, Combination(models, weights), card)
 
 
 def refitted(model: Model, members: Mapping[str, Model]) -> Model:

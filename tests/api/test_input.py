@@ -325,8 +325,25 @@ def test_a_stray_cell_stops_training_and_scoring_until_it_is_explained(cli):
     Path("data").write_text("x,y\n1,0.5\n2,1.5\nunknown,2.5\n")
     assert_refused(cli(TRAIN), "'x'", "data row 3", "--missing")
     assert cli(TRAIN, "--missing", "unknown").json["rows"] == 3
-    assert_refused(cli("score m data --output scores"), "'x'", "data row 3")
-    assert cli("score m data --output scores --missing unknown").status == 0
+    Path("later").write_text("x\n1\nunknown\nunsure\n")
+    assert_refused(cli("score m later --output scores"), "'x'", "data row 3")
+    assert cli("score m later --output scores --missing unknown --missing unsure").status == 0
+
+
+def test_a_model_and_its_ensemble_remember_the_code_for_no_value(cli):
+    rows = [(x, 100 if x == -999 else x % 3) for x in [*range(10), -999] * 30]
+    Path("data").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in rows))
+    Path("more").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in rows[:200]))
+    Path("later").write_text("x\n-999\nNA\n0\n")
+    assert cli(TRAIN, "--task", "regression", "--missing=-999").status == 0
+    assert cli("score m later --output scores").status == 0
+    assert_allclose(scores()["prediction"], [100, 100, 0], atol=3)
+
+    reading = silvics.Reading(missing=["-999"])
+    models = [silvics.train("data", "y", kind, task="regression", reading=reading) for kind in ("forest", "tree")]
+    for model in (*models, silvics.combine(models, "more")):
+        assert_allclose(model.predict("later"), [100, 100, 0], atol=3)
+    assert models[1].predict("later", reading=silvics.Reading(missing=["NA"]))[0] < 3
 
 
 def test_derived_features_are_stored_and_applied_at_scoring(people, tmp_path):
