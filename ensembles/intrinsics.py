@@ -80,6 +80,14 @@ def widened(_: Any, pairs: Any, row: Any, count_bits: Any) -> Any:
 
 
 @intrinsic
+def cell_of(_: Any, first: Any, second: Any) -> Any:
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        return builder.insert_element(builder.insert_element(_CELL(None), first, I32(0)), second, I32(1))
+
+    return _cell(types.int64, types.int64), _emitter(emit)
+
+
+@intrinsic
 def add_cell(_: Any, cells: Any, first: Any, offset: Any, cell: Any) -> Any:
     """Add to cell number `first + offset` of an int64 array of cells."""
 

@@ -34,6 +34,9 @@ class Crew:
         self._orders: list[SimpleQueue[Callable[[int], object] | None]] = [SimpleQueue() for _ in range(1, size)]
         self._reports: SimpleQueue[BaseException | None] = SimpleQueue()
         self._threads = [Thread(target=self._serve, args=(at,), name="silvics", daemon=True) for at in range(1, size)]
+        self._away = 0
+        self._recall: Callable[[], object] | None = None
+        self.errand: object = None
 
     def __enter__(self) -> "Crew":
         for thread in self._threads:
@@ -41,6 +44,8 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._recall:
+            self._recall()
         for orders in self._orders:
             orders.put(None)
         for thread in self._threads:
@@ -48,17 +53,37 @@ class Crew:
 
     def run(self, function: Callable[[int], object], threads: int) -> None:
         """Call `function(thread)` on this many threads, the caller's as number 0, and wait for all."""
-        helpers = self._orders[: threads - 1]
-        for orders in helpers:
-            orders.put(function)
+        if threads > 1:
+            self.send(function, threads)
         function(0)
-        for error in [self._reports.get() for _ in helpers]:
+        if threads > 1:
+            self.muster()
+
+    def send(
+        self,
+        function: Callable[[int], object],
+        threads: int,
+        errand: object = None,
+        recall: Callable[[], object] | None = None,
+    ) -> None:
+        """Start the call on all but number 0. One that lasts until `recall` goes on until the crew has other work."""
+        self.muster()
+        self.errand, self._recall, self._away = errand, recall, threads - 1
+        for orders in self._orders[: threads - 1]:
+            orders.put(function)
+
+    def muster(self) -> None:
+        """Wait until all are back."""
+        if self._recall:
+            self._recall()
+        away, self.errand, self._recall, self._away = self._away, None, None, 0
+        for error in [self._reports.get() for _ in range(away)]:
             if error is not None:
                 raise error
 
-    def over_rows(self, function: Callable[[int, int], R], rows: int) -> list[R]:
+    def over_rows(self, function: Callable[[int, int], R], rows: int, outputs: int = 1) -> list[R]:
         """`function(start, stop)` of each thread's even share of the rows, in no order."""
-        threads, results = max(1, min(self.size, rows // _ROWS_A_THREAD)), []
+        threads, results = max(1, min(self.size, rows * outputs // _ROWS_A_THREAD)), []
         self.run(lambda at: results.append(function(rows * at // threads, rows * (at + 1) // threads)), threads)
         return results
 

@@ -16,7 +16,7 @@ from silvics.ensembles.exact import exps, logs, stream
 from silvics.ensembles.learners import rounds
 from silvics.ensembles.learners.learner import Learnt
 from silvics.ensembles.learners.rounds import Round, State, add_round, chunks, recorded, resumed, totals, visit
-from silvics.ensembles.learners.sizes import sizes_of
+from silvics.ensembles.learners.sizes import largest_in, sizes_of
 from silvics.ensembles.settings import AdaBoost
 from silvics.ensembles.site import Site, all_max
 from silvics.ensembles.threads import Crew
@@ -74,12 +74,13 @@ class _Reweighter:
                 state.margins[0, rows] *= exps((self._losses(state, rows, worst) - 1) * say) / weight
             state.applied += 1
 
-    def _gradients(self, state: State, start: int, stop: int) -> None:
+    def _gradients(self, state: State, start: int, stop: int) -> np.ndarray:
         """Splits on these reduce weighted Gini impurity, or squared error."""
         rows = slice(start, stop)
         weights, y, pairs = state.margins[0, rows], state.shard.y[rows], state.pairs.reshape(-1, 2)[rows]
         pairs[:, 0] = weights if self.classes > 2 else weights * (1 - 2 * y if self.classes else self.centre - y)
         pairs[:, 1] = weights
+        return largest_in(state, start, stop)
 
     def _errors(self, state: State, rows: slice) -> np.ndarray:
         return np.abs(state.steps[0, rows] + self.centre - state.shard.y[rows]) * (state.shard.weights[rows] > 0)

@@ -1,25 +1,23 @@
 """One run of gradient boosting: each round takes gradients, grows a tree for each output, and steps the margins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from numba import uint64
 
 from silvics.ensembles.encoding.folds import GAP, HELD_BACK
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError, suggestion
 from silvics.ensembles.exact import stream
-from silvics.ensembles.kernels import kernel
-from silvics.ensembles.learners.rounds import Round, State, states_of, visit
+from silvics.ensembles.learners.rounds import Round, State, settle, states_of, visit
 from silvics.ensembles.learners.sampling import draw_features, draw_one_side, draw_rows, gradient_sizes
-from silvics.ensembles.learners.sizes import sizes_of
+from silvics.ensembles.learners.sizes import largest_in, sizes_of
 from silvics.ensembles.losses import loss_of
 from silvics.ensembles.quantiles import Values, quantiles
 from silvics.ensembles.settings import Boosting, features_tried
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
-from silvics.ensembles.trees.synced.grower import Grower, Rules
+from silvics.ensembles.trees.synced.grower import Grower, Rules, Sizes
 from silvics.ensembles.trees.synced.state import NO_NODE, SPLIT
 
 _CATEGORY_L2 = 10.0
@@ -55,6 +53,7 @@ class Booster:
         )
         self.grower = Grower(site, table, crew, rules, self.monotone)
         self.grower.allow(self.usable)
+        self.soloists = self.grower.soloists(site.memory) if outputs >= crew.size else []
         self.training = [
             (state, rows.active) for state, rows in zip(self.states, self.grower.rows) if not state.shard.part
         ]
@@ -66,40 +65,42 @@ class Booster:
         settings, key = self.settings, partial(stream, self.settings.random_state, self.earlier_rounds + number)
         if self.share < 1:
             self._activate(1.0 if settings.sampling == "goss" else self.share, key("rows"))
-        exhaustive = (self.earlier_rounds + number) % 3 == 0  # so that a sharp threshold is still found
-        self.grower.rules["cuts"] = 255 if exhaustive else settings.max_cuts or 255
         if settings.loss == "huber":
             self.parameter = self.residual_quantiles(settings.quantile, absolute=True)[0]
-        one_sided, states, trees = (
-            settings.sampling == "goss" and self.share < 1,
-            visit(s for s, _ in self.training),
-            [],
-        )
+        one_sided = settings.sampling == "goss" and self.share < 1
         if one_sided:
             self._keep_one_side(key("rows"))
-        fill = None if one_sided else self._gradients
-        for output, sizes in enumerate(sizes_of(self.group, self.crew, states, self.outputs, self.rows, fill)):
-            if settings.max_features_per_tree != 1 or isinstance(settings.max_features_per_tree, int):
-                self.grower.allow(draw_features(self.usable, self.per_tree, key("features", output)))
-            tree = self.grower.grow(self.pairs[output], sizes, key("tree", output))
-            trees.append((self._with_quantile_leaves(tree) if self.loss.by_quantile else tree).view(np.uint8))
-        return tuple(trees)
+        measure = largest_in if one_sided else self._gradients
+        sizes = sizes_of(self.group, self.crew, self._swept(), self.outputs, self.rows, measure)
+        trees, solos = {}, self.outputs - self.outputs % len(self.soloists) if self.soloists else 0
+        waiting = iter(range(solos))
+
+        def grow(grower: Grower, outputs: Iterable[int]) -> None:
+            for output in outputs:
+                trees[output] = self._tree(grower, self.earlier_rounds + number, output, sizes[output])
+
+        if solos:
+            self.crew.run(lambda thread: grow(self.soloists[thread], waiting), len(self.soloists))
+        grow(self.grower, range(solos, self.outputs))
+        return tuple(trees[output].view(np.uint8) for output in range(self.outputs))
 
     def step(self, states: Sequence[State]) -> None:
-        """Add the waiting leaf values to the margins."""
-        for state in visit(states):
-            self.crew.over_rows(partial(_add_steps, state.margins, state.steps), len(state.shard))
-            state.applied += 1
+        """Take the waiting leaf values. Training rows add them to their margins on the way to the next gradients."""
+        for state in states:
+            state.applied, state.pending = state.applied + 1, True
+        settle(self.crew, (state for state in states if state.shard.part))
 
     def replay(self, number: int, done: Round) -> None:
         """Apply a past round to the shards that have not seen it."""
         behind = [at for at, state in enumerate(self.states) if state.applied == number]
+        settle(self.crew, (self.states[at] for at in behind))
         for pairs, tree in zip(self.pairs, done.trees):
             self.grower.replay(tree.view(SPLIT), pairs, behind)
         self.step([self.states[at] for at in behind])
 
     def residual_quantiles(self, share: float, absolute: bool = False, buckets: int = 1) -> np.ndarray:
         """Over the active rows. With several buckets, each row's is in `steps`."""
+        settle(self.crew, self.states)
 
         def parts() -> Iterator[Values]:
             for state, active in self.training:
@@ -118,12 +119,29 @@ class Booster:
             )
             shard.space.rest()
 
-    def _gradients(self, state: State, start: int, stop: int) -> None:
-        self.loss.gradients(state.truths, self.parameter, start, stop)
+    def _tree(self, grower: Grower, number: int, output: int, sizes: Sizes) -> np.ndarray:
+        settings, key = self.settings, partial(stream, self.settings.random_state, number)
+        exhaustive = number % 3 == 0  # so that a sharp threshold is still found
+        grower.rules["cuts"] = 255 if exhaustive else settings.max_cuts or 255
+        if settings.max_features_per_tree != 1 or isinstance(settings.max_features_per_tree, int):
+            grower.allow(draw_features(self.usable, self.per_tree, key("features", output)))
+        tree = grower.grow(self.pairs[output], sizes, key("tree", output))
+        return self._with_quantile_leaves(tree) if self.loss.by_quantile else tree
+
+    def _swept(self) -> Iterator[State]:
+        """Each training state, for a pass of `_gradients` over all its rows."""
+        for state in visit(state for state, _ in self.training):
+            yield state
+            state.pending = False
+
+    def _gradients(self, state: State, start: int, stop: int) -> np.ndarray:
+        largest = np.zeros((self.outputs, 2), np.int32)
+        self.loss.gradients(state.truths, self.parameter, state.pending, largest, start, stop)
+        return largest
 
     def _keep_one_side(self, key: int) -> None:
         parts, top, states = [], self.share / 2, [state for state, _ in self.training]
-        for state, (_, active) in zip(visit(states), self.training):
+        for state, (_, active) in zip(self._swept(), self.training):
             self.crew.over_rows(partial(self._gradients, state), len(state.shard))
             if "sizes" not in state.shard.held:
                 state.shard.held["sizes"] = state.shard.space.empty(len(state.shard), np.float32)
@@ -165,13 +183,6 @@ def _make_monotone(tree: np.ndarray, directions: np.ndarray) -> None:
             values[at, side] = values[at, side].clip(*bounds)
             if children[at, side] != NO_NODE:
                 limits[children[at, side]] = bounds
-
-
-@kernel
-def _add_steps(margins: np.ndarray, steps: np.ndarray, start: int, stop: int) -> None:
-    for output in range(len(margins)):
-        for row in range(uint64(start), uint64(stop)):
-            margins[output, row] += steps[output, row]
 
 
 def constraints(settings: Boosting, table: Table) -> tuple[np.ndarray, np.ndarray]:

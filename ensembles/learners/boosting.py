@@ -83,6 +83,7 @@ def run(
                 add_round(site, stage, history, Round(trees, figures))
             if judge and judge.satisfied(number + 1, history[number]):
                 break
+        rounds.settle(crew, booster.states)
         site.announce(stage, number + 1, number + 1)
     return judge.best_rounds if judge else most
 

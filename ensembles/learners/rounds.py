@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from silvics.ensembles.encoding.table import Shard, Table
 from silvics.ensembles.exact import SUM_CELLS, exact_sum, rounded
-from silvics.ensembles.losses import Truths
+from silvics.ensembles.losses import Truths, add_steps
 from silvics.ensembles.records import record
 from silvics.ensembles.site import Group, Site, all_sum, gather
+from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.synced.rows import panel_shape
 
 _CHUNK_ROWS = 1 << 17
@@ -31,6 +33,7 @@ class State:
     """A shard's margins after the first `applied` rounds of `history`, which is that of `stage`.
 
     `pairs` holds gradients and hessians until a tree is grown on them, and then, seen as `steps`, its leaf values.
+    Those of the last round may be `pending`: counted as applied, but left for the next pass over the rows to add.
     """
 
     shard: Shard
@@ -39,6 +42,7 @@ class State:
     stage: str = ""
     history: list[Round] = field(default_factory=list)
     applied: int = 0
+    pending: bool = False
 
     @property
     def steps(self) -> np.ndarray:
@@ -70,6 +74,13 @@ def visit(states: Iterable[State]) -> Iterator[State]:
         state.shard.space.rest()
 
 
+def settle(crew: Crew, states: Iterable[State]) -> None:
+    """Bring the margins up to date."""
+    for state in visit(state for state in states if state.pending):
+        crew.over_rows(partial(add_steps, state.truths), len(state.shard), len(state.margins))
+        state.pending = False
+
+
 def recorded(journal: Mapping[str, Any], stage: str) -> list[Round]:
     return [journal[key] for key in takewhile(journal.__contains__, (f"{stage} {number}" for number in count()))]
 
@@ -83,7 +94,7 @@ def resumed(site: Site, states: Sequence[State], stage: str, reset: Callable[[St
     for state in visit(states):
         if state.stage != stage:
             reset(state)
-            state.stage, state.applied = stage, 0
+            state.stage, state.applied, state.pending = stage, 0, False
         state.history = history
     return history
 

@@ -1,8 +1,10 @@
 """Grows one tree after another on all participants' rows, and exchanges what they must agree on."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,16 +29,18 @@ from silvics.ensembles.trees.synced.phases import (
     SEARCH,
     advance,
 )
-from silvics.ensembles.trees.synced.rows import Places, first_cells, rows_of, stored_order
+from silvics.ensembles.trees.synced.rows import first_cells, rows_of, stored_order
 from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_ROWS, SPLIT, Growth
 
 MOST_LEAVES = 1 << 16
 _BITS = 30  # of a gradient or hessian, at most
-_LEAST_PACKED_ROWS = 50_000
+_LEAST_PACKED_ROWS = 10_000
 _FINE_BITS = 18  # hessians with fewer bits than this are rounded at random, and rows are counted only on demand
 _HISTOGRAM_BYTES = 1 << 29
 _CACHED_BYTES, _RUN_BYTES = 1 << 21, 1 << 18  # of the histograms built in one step, and of those searched in one task
 _LEAST_SHARED_CELLS = 1 << 15  # a smaller table's tree is grown before a second thread wakes
+_MOST_SOLO_CELLS = 1 << 23  # in a larger table, threads lose little by sharing one tree
+_NO_PAIRS = np.empty(0, np.float32)
 
 
 class Sizes(NamedTuple):
@@ -78,12 +82,11 @@ class Grower:
         self.alone = self.group.size == len(self.growing) == 1
         cells = sum(len(self.shards[at]) for at in self.growing) * len(layout)
         self.threads = crew.size if cells >= _LEAST_SHARED_CELLS else 1
-        places = Places.of(layout)
-        self.growth = _growth(site, table, places, self.threads, rules, planes, self.alone)
+        self.growth = _growth(site, table, self.threads, rules, planes, self.alone)
         self.rules, self.features = self.growth.rules[0], self.growth.features
         if monotone is not None:
             self.features["monotone"], self.rules["constrained"] = monotone[self.order], monotone.any()
-        self.rows = [rows_of(shard, layout, places, crew, len(self.growth.nodes), planes) for shard in self.shards]
+        self.rows = [rows_of(shard, layout, crew, len(self.growth.nodes), planes) for shard in self.shards]
         self.hessian_bits = min(_BITS, 62 - table.summary.rows.bit_length() - int(self.rules["count_bits"]))
         self.may_pack = planes == 1 and table.summary.rows >= _LEAST_PACKED_ROWS
         # Each participant searches the features in an even share of the cells.
@@ -92,6 +95,23 @@ class Grower:
         self.rules["first_feature"], self.rules["last_feature"] = cuts[self.group.rank : self.group.rank + 2]
         self.post = post_of(self.group.rank, starts[cuts], self.growth.histograms, len(self.growth.jobs))
         self.allow(np.ones(len(layout), bool))
+
+    def soloists(self, memory: int) -> list["Grower"]:
+        """A grower for each thread, where trees are small enough to be grown sooner side by side. Otherwise none."""
+        cells = sum(map(len, self.shards)) * len(self.features)
+        size = sum(array.nbytes for array in self.growth) + sum(rows.order.nbytes for rows in self.rows)
+        if not self.alone or self.threads == 1 or cells > _MOST_SOLO_CELLS or self.threads * size > memory // 8:
+            return []
+        soloists = [copy.copy(self) for _ in range(self.threads)]
+        for solo in soloists:
+            solo.threads, solo.growth = 1, Growth._make(aligned(array.shape, array.dtype) for array in self.growth)
+            for name in ("rules", "features", "first_cells"):
+                getattr(solo.growth, name)[:] = getattr(self.growth, name)
+            solo.rules, solo.features = solo.growth.rules[0], solo.growth.features
+            solo.rules["threads"] = 1
+            solo.rows = [rows._replace(order=rows.order.copy(), bounds=rows.bounds.copy()) for rows in self.rows]
+            solo.post = post_of(0, self.post.shares, solo.growth.histograms, len(solo.growth.jobs))
+        return soloists
 
     def allow(self, features: np.ndarray) -> None:
         """Let later trees use only these features."""
@@ -154,14 +174,17 @@ class Grower:
             phase = PLAN
 
     def _advance(self, first: int, last: int, shard: int | None = None, pairs: Sequence[np.ndarray] = ()) -> None:
-        growth = self.growth
-        rows = NO_ROWS if shard is None else self.rows[shard]
-        own = np.empty(0, np.int32) if shard is None else pairs[shard].view(np.int32)
-        growth.tickets[OVER] = 0
-        try:
-            self.crew.run(lambda thread: advance(thread, first, last, growth, rows, own, self.post), self.threads)
-        finally:
-            growth.tickets[OVER] = 1  # or an interrupt would leave the other threads waiting for their leader
+        """On a lone shard the other threads stay in the kernel between trees, since waking them can take as long."""
+        growth, crew, tickets = self.growth, self.crew, self.growth.tickets
+        rows, own = (NO_ROWS, _NO_PAIRS) if shard is None else (self.rows[shard], pairs[shard])
+        arguments = (first, last, growth, rows, own.view(np.int32), self.post)
+        if self.threads > 1 and crew.errand is not own:
+            crew.muster()
+            tickets[OVER] = 0
+            crew.send(lambda thread: advance(thread, *arguments), self.threads, own, partial(tickets.put, OVER, 1))
+        advance(0, *arguments)
+        if self.threads > 1 and not self.alone:
+            crew.muster()
         if shard is not None:
             self.shards[shard].space.rest()
 
@@ -171,7 +194,7 @@ def _unit(largest: float, bits: int) -> float:
     return math.ldexp(1, max(math.frexp(math.nextafter(largest, 0))[1] - bits, -126))
 
 
-def _growth(site: Site, table: Table, places: Places, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
+def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
     layout, rows = table.encoding.layout, table.summary.rows
     order, starts = stored_order(layout), first_cells(layout)
     depth = rules.max_depth or MOST_LEAVES
@@ -196,16 +219,13 @@ def _growth(site: Site, table: Table, places: Places, threads: int, rules: Rules
     features = np.zeros(len(layout), state.FEATURE)
     features["first_cell"], features["size"] = starts[:-2], layout.sizes[order]
     features["categorical"], features["zero_code"] = layout.categorical[order], layout.zero_codes[order]
-    dense = features[: len(places.columns)]
-    dense["column"], dense["stride"] = places.columns % state.PANEL_COLUMNS, places.strides
-    panels, nodes = places.panels(len(layout)), 4 * leaves
+    nodes = 4 * leaves
     return Growth(
         settings,
         np.zeros(1, state.PROGRESS),
         np.zeros(64, np.int64),
         features,
         starts,
-        panels,
         nodes=np.zeros(nodes, state.NODE),
         splits=np.zeros(nodes, SPLIT),
         heap=np.zeros(nodes, np.int64),
@@ -213,7 +233,7 @@ def _growth(site: Site, table: Table, places: Places, threads: int, rules: Rules
         candidates=np.zeros((4 * batch, threads * -(-slot_bytes // (_RUN_BYTES * threads * site.group.size))), SPLIT),
         histograms=np.empty((threads + slots, planes, int(starts[-1]), 2), np.int64),
         free=np.zeros(slots, np.int64),
-        marks=np.zeros(2 * batch * len(panels), np.int64),
+        marks=np.zeros((2 * batch, len(layout) // state.PANEL_COLUMNS + 2), np.int64),
         tree=np.zeros(leaves, SPLIT),
         sums=aligned((threads, 4, 256), np.int64),
         copies=aligned((threads, 2, 256, 2), np.int64),

@@ -7,6 +7,7 @@ from silvics.ensembles.intrinsics import (
     add_cell,
     atomic_add,
     atomic_swap_if,
+    cell_of,
     prefetch,
     widened,
     yield_core,
@@ -53,6 +54,10 @@ def share_out(growth: Growth, rows: Rows) -> int:
         wanted *= 1 + (threads > 1 and size > 16 * _LEAST_SHARED_ROWS)
         job.parts = max(1, min(wanted, rows.bounds.shape[1], 2 * size // _LEAST_SHARED_ROWS))
         job.first_task, tasks = tasks, tasks + job.parts * panels
+    for index in range(len(jobs)):
+        for panel in range(panels):
+            growth.marks[index, panel] = FILLED if growth.progress[0].summed else EMPTY
+    growth.progress[0].summed = True
     return tasks
 
 
@@ -75,15 +80,15 @@ def _add_cells(
     order: np.ndarray,
     count_bits: int,
 ) -> None:
-    """Columns go four at a time, so a panel's padding may add to its code 0."""
+    """Columns go two at a time, so a panel's padding may add to its code 0."""
     for at in range(uint64(order.size)):
         row = _row(order, at, panel, pairs)
         cell, codes = widened(pairs, row, count_bits), panel[row]
         plane = tally[uint64(planes[row]) if planes.size else uint64(0)]
-        for four in range(uint64(0), uint64(PANEL_COLUMNS), uint64(4)):
-            if four >= uint64(columns):
+        for two in range(uint64(0), uint64(PANEL_COLUMNS), uint64(2)):
+            if two >= uint64(columns):
                 break
-            for column in range(four, four + uint64(4)):
+            for column in range(two, two + uint64(2)):
                 add_cell(plane, column * uint64(CELLS_A_COLUMN), codes[column], cell)
 
 
@@ -94,53 +99,64 @@ def _add_words(tally: np.ndarray, columns: int, panel: np.ndarray, pairs: np.nda
         row = _row(order, at, panel, pairs)
         word = (int64(pairs[row + row]) << _GRADIENT_SHIFT) + (int64(pairs[row + row + uint64(1)]) << _RUN_BITS) + 1
         codes = panel[row]
-        for four in range(uint64(0), uint64(PANEL_COLUMNS), uint64(4)):
-            if four >= uint64(columns):
+        for two in range(uint64(0), uint64(PANEL_COLUMNS), uint64(2)):
+            if two >= uint64(columns):
                 break
-            for column in range(four, four + uint64(4)):
+            for column in range(two, two + uint64(2)):
                 tally[column * uint64(CELLS_A_COLUMN) + uint64(codes[column])] += word
 
 
-@kernel(inner=True)
-def _peel(sums: np.ndarray, size: int, stride: int, words: int, out: np.ndarray) -> None:
-    """Take a column's last feature off it: add up that feature's cells in `out`, and the others' in the first cells."""
-    block = uint64(stride * words)
-    for code in range(uint64(size)):
-        for word in range(uint64(words)):
-            total = 0
-            for low in range(word, block, uint64(words)):
-                term, sums[code * block + low] = sums[code * block + low], 0
-                sums[low] += term
-                total += term
-            out[code * uint64(words) + word] = total
+@kernel(inline=True)
+def _hessians(word: int, count_bits: int) -> int:
+    """The second half of the cell that a packed word, or each of a vector of them, stands for."""
+    return ((word & ((1 << _GRADIENT_SHIFT) - 1)) >> _RUN_BITS << count_bits) + (word & (RUN_ROWS if count_bits else 0))
 
 
 @kernel(inner=True)
-def _unload(tally: np.ndarray, features: Records, rules: Record, cells: np.ndarray, kept: int) -> None:
+def _spread(sums: np.ndarray, column: Record, meanings: np.ndarray, rules: Record, cells: np.ndarray) -> None:
+    """Move each sum of a shared column to the cells that its code means. The tally ends in room to list codes."""
+    packed, bits, features, used = uint64(rules.packed), rules.count_bits, uint64(column.features), uint64(0)
+    wide, codes = uint64(1) - packed, sums[-CELLS_A_COLUMN:]
+    for code in range(uint64(column.size)):
+        codes[used] = code
+        used += uint64((sums[code << wide] | sums[(code << wide) + wide]) != 0)
+    for at in range(used):
+        code = uint64(codes[at])
+        gradients, hessians = sums[code << wide], sums[(code << wide) + wide]
+        sums[code << wide] = sums[(code << wide) + wide] = 0
+        if packed:
+            gradients, hessians = gradients >> _GRADIENT_SHIFT, _hessians(hessians, bits)
+        first, cell = uint64(column.first_meaning) + code * features, cell_of(gradients, hessians)
+        for meaning in range(first, first + features):
+            add_cell(cells, 0, meanings[meaning], cell)
+
+
+@kernel(inner=True)
+def _unload(
+    tally: np.ndarray, columns: Records, meanings: np.ndarray, rules: Record, cells: np.ndarray, kept: int
+) -> None:
     """Move a panel's sums to its features' cells, on top of what they hold if `kept`, and leave zeros."""
     words, bits = 2 - rules.packed, rules.count_bits
-    counted, peeled = RUN_ROWS if bits else 0, tally[PANEL_COLUMNS * CELLS_A_COLUMN * words :]
-    for index in range(len(features) - 1, -1, -1):
-        feature = features[index]
-        sums, out = tally[feature.column * CELLS_A_COLUMN * words :], cells[feature.first_cell :]
-        if feature.stride > 1:
-            _peel(sums, feature.size, feature.stride, words, peeled)
-            sums = peeled
-        for code in range(0, feature.size, LANES):
+    for index in range(len(columns)):
+        column, sums = columns[index], tally[index * CELLS_A_COLUMN * words :]
+        if column.features > 1:
+            _spread(sums, column, meanings, rules, cells)
+            continue
+        out, size = cells[column.first_cell :], column.size
+        for code in range(0, size, LANES):
             if words == 1:
                 word = load(sums, code)
-                gradients = signed_shift(word, _GRADIENT_SHIFT)
-                hessians = ((word & ((1 << _GRADIENT_SHIFT) - 1)) >> _RUN_BITS << bits) + (word & counted)
+                gradients, hessians = signed_shift(word, _GRADIENT_SHIFT), _hessians(word, bits)
             else:
                 gradients, hessians = load_cells(sums, code, 256)
                 store(sums, 2 * code + LANES, repeated(int64(0)))
             store(sums, words * code, repeated(int64(0)))
             if kept:
-                held = load_cells(out, code, feature.size)
+                held = load_cells(out, code, size)
                 gradients, hessians = gradients + held[0], hessians + held[1]
-            store_cells(out, code, feature.size, gradients, hessians)
-    for column in range(PANEL_COLUMNS):
-        tally[column * CELLS_A_COLUMN * words] = tally[column * CELLS_A_COLUMN * words + words - 1] = 0
+            store_cells(out, code, size, gradients, hessians)
+    padding = len(columns) * CELLS_A_COLUMN * words
+    tally[padding] = tally[padding + words - 1] = 0
 
 
 @kernel(inline=True)
@@ -187,13 +203,13 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
         index -= 1
     job, rules, blocks = growth.jobs[index], growth.rules[0], rows.bounds.shape[1]
     panel, part = divmod(task - job.first_task, job.parts)
-    is_sparse, mark = panel == len(rows.by_row), index * _panels(rows) + panel
-    begin, end, columns = growth.panels[panel, 0], growth.panels[panel, 1], growth.panels[panel, 2]
-    first, last = int64(growth.first_cells[begin]), int64(growth.first_cells[end + is_sparse])
-    whole, features = growth.histograms[growth.nodes[job.built].slot], growth.features[begin:end]
+    is_sparse, marks, width = panel == len(rows.by_row), growth.marks[index], len(rows.columns) - 1
+    begin, end = min(panel * PANEL_COLUMNS, width), min((panel + 1) * PANEL_COLUMNS, width)
+    columns, whole = rows.columns[begin:end], growth.histograms[growth.nodes[job.built].slot]
+    first, last = rows.columns[begin].first_cell, whole.shape[1] if is_sparse else rows.columns[end].first_cell
     cells = whole if job.parts == 1 else growth.histograms[thread]
-    kept = int64(job.parts == 1 and growth.marks[mark] != EMPTY)
-    if is_sparse and not kept:
+    kept = int64(job.parts == 1 and marks[panel] != EMPTY)
+    if not kept and (is_sparse or rows.columns[end].first_meaning > rows.columns[begin].first_meaning):
         combine(cells, int64(0), cells, int64(0), first, last)
     tally, run, size = growth.tallies[thread], growth.runs[thread], 0
     block, stop = blocks * part // job.parts, blocks * (part + 1) // job.parts
@@ -211,21 +227,20 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
         if is_sparse:
             _add_sparse(cells, rows, pairs, run[:size], rules.count_bits)
         elif rules.packed:
-            _add_words(tally[0], columns, rows.by_row[panel], pairs, run[:size])
+            _add_words(tally[0], end - begin, rows.by_row[panel], pairs, run[:size])
         else:
-            _add_cells(tally, columns, rows.by_row[panel], pairs, rows.planes, run[:size], rules.count_bits)
+            _add_cells(tally, end - begin, rows.by_row[panel], pairs, rows.planes, run[:size], rules.count_bits)
         if not is_sparse and (rules.packed or block == stop):
             for plane in range(len(cells)):
-                _unload(tally[plane], features, rules, cells[plane], kept)
+                _unload(tally[plane], columns, rows.meanings, rules, cells[plane], kept)
             kept = 1
         size = 0
     if is_sparse:
-        _fill_zeros(cells, features)
+        _fill_zeros(cells, growth.features[len(rows.by_feature) :])
     if job.parts == 1:
-        growth.marks[mark] = FILLED
         return
-    first_in = atomic_swap_if(growth.marks, mark, EMPTY, BUSY)
-    while not first_in and not atomic_swap_if(growth.marks, mark, FILLED, BUSY):
+    first_in = atomic_swap_if(marks, panel, EMPTY, BUSY)
+    while not first_in and not atomic_swap_if(marks, panel, FILLED, BUSY):
         yield_core()
     combine(whole, int64(not first_in), cells, int64(1), first, last)
-    atomic_add(growth.marks, mark, FILLED - BUSY)
+    atomic_add(marks, panel, FILLED - BUSY)

@@ -86,15 +86,15 @@ def route(
     Given the block's `out`, write each row's leaf value there instead. A sparse column is laid out in `codes`, as
     whether each row parts from the zeros, so that the room is all 0 between uses.
     """
-    order, goes_left, sparse = rows.order[start:stop], codes[:256], split.feature - len(rows.by_column)
+    order, goes_left, sparse = rows.order[start:stop], codes[:256], split.feature - len(rows.by_feature)
     eights, base, first, last = goes_left.view(np.int64), rows.blocks[block], 0, 0
     for byte in range(32):
         eights[byte] = _BITS_AS_BYTES[split.goes_left[byte]]
     if sparse < 0:
-        column = rows.by_column[split.feature][base:]
+        column = rows.by_feature[split.feature][base:]
     else:
-        column, zeros, end = codes[256:], goes_left[features[split.feature].zero_code], rows.column_starts[sparse + 1]
-        first = _first_at_least(rows.cell_rows, rows.column_starts[sparse], end, base)
+        column, zeros, end = codes[256:], goes_left[features[split.feature].zero_code], rows.feature_starts[sparse + 1]
+        first = _first_at_least(rows.cell_rows, rows.feature_starts[sparse], end, base)
         last = _first_at_least(rows.cell_rows, first, end, rows.blocks[block + 1])
         for at in range(uint64(first), uint64(last)):
             column[uint64(rows.cell_rows[at] - base)] = goes_left[rows.cell_codes[at]] ^ zeros

@@ -15,7 +15,7 @@ from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced.exchange import Post, add_received, best_offer, open_messages, pack
 from silvics.ensembles.trees.synced.frontier import begin, finish, plan
-from silvics.ensembles.trees.synced.histogram import EMPTY, build, combine, share_out
+from silvics.ensembles.trees.synced.histogram import build, combine, share_out
 from silvics.ensembles.trees.synced.partition import apply_block, open_block, split_block
 from silvics.ensembles.trees.synced.splits import search
 from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Records, Rows
@@ -79,8 +79,7 @@ def _lead(growth: Growth, rows: Rows, post: Post, phase: int) -> int:
         plan(growth)
     if not growth.progress[0].jobs:
         finish(growth)
-    for mark in range(growth.progress[0].jobs * (len(growth.marks) // len(growth.jobs))):
-        growth.marks[mark] = EMPTY
+    growth.progress[0].summed = False
     return 0
 
 
@@ -89,6 +88,7 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
     """Run phases `first` to `last`, or to APPLY, which overwrites each int32 pair with its leaf value as a float64.
 
     Thread 0 leads. The others only take tasks, so one that is slow to wake or has lost its core delays nobody.
+    They stay for the leader's next call, until OVER is set.
     """
     tickets, progress, out = growth.tickets, growth.progress[0], pairs.view(np.float64)
     following, spins = first, 0
@@ -112,7 +112,6 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
                 atomic_add(tickets, DONE, 1)
         elif thread == 0 and atomic_load(tickets, DONE) == offered:
             if following < 0:
-                atomic_add(tickets, OVER, 1)
                 return
             phase = following
             tasks = _lead(growth, rows, post, phase)

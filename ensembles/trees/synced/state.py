@@ -30,11 +30,16 @@ RULES = _fields(
 )
 """This participant searches `first_feature` up to `last_feature`, and expands `batch` nodes a step."""
 
-PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size")
-"""Counts of what is in use: `waiting` in the heap, `free` histogram slots, and `size` splits in the finished tree."""
+PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size summed")
+"""Counts of what is in use: `waiting` in the heap, `free` histogram slots, and `size` splits in the finished tree.
 
-FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code column stride")
-"""A dense feature adds its code times `stride` to a `column` of its panel, which it may share with others."""
+`summed` says whether a shard has already added its rows to this step's histograms.
+"""
+
+FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code")
+
+COLUMN = _fields(i8="first_cell size features first_meaning")
+"""A byte of each row, with `size` codes. Where several features share it, each code means a cell of each."""
 
 NODE = _fields(f8="lower upper priority", i8="key depth slot left accepted")
 """Its values lie between `lower` and `upper`. Once expanded, its children are nodes `left` and `left + 1`."""
@@ -70,7 +75,6 @@ class Growth(NamedTuple):
     tickets: np.ndarray  # int64 counters through which threads share tasks
     features: Records  # FEATURE
     first_cells: np.ndarray  # (features + 2,) uint64: each feature's, then a cell for the total, then the end
-    panels: np.ndarray  # (panels + 1, 3) int64: first feature, last feature and columns. The last is the sparse ones.
     nodes: Records  # NODE
     splits: Records  # SPLIT, by node
     heap: np.ndarray  # int64: the leaves that could split
@@ -78,7 +82,7 @@ class Growth(NamedTuple):
     candidates: Records  # (2 * jobs, runs of features) SPLIT
     histograms: np.ndarray  # (slots, planes, cells, 2) int64. The first slots are the threads' own.
     free: np.ndarray  # int64 slots
-    marks: np.ndarray  # (jobs * panels,) int64: whether that part of a histogram is empty, filled or being written
+    marks: np.ndarray  # (jobs, panels) int64: whether that part of a histogram is empty, filled or being written
     tree: Records  # SPLIT
     sums: np.ndarray  # (threads, 4, 256) int64: room for the split search
     gains: np.ndarray  # (threads, 4, 256) float64: likewise
@@ -98,9 +102,11 @@ class Rows(NamedTuple):
     node 2   |      [---)    |    [---)      |      bounds[2]
     """
 
-    by_column: np.ndarray  # (dense features, rows) uint8
+    by_feature: np.ndarray  # (dense features, rows) uint8
     by_row: np.ndarray  # (panels, rows, width) uint8: a panel's histogram fits a core's cache
-    column_starts: np.ndarray  # (sparse features + 1,) int64, into the next two
+    columns: Records  # COLUMN, through all panels, and one more whose first cell is past the dense features
+    meanings: np.ndarray  # uint32: for each shared column, (codes, features) histogram cells
+    feature_starts: np.ndarray  # (sparse features + 1,) int64, into the next two
     cell_rows: np.ndarray  # int32
     cell_codes: np.ndarray  # uint8
     row_starts: np.ndarray  # (rows + 1,) int64 into the next, or empty if no feature is sparse
@@ -116,6 +122,8 @@ class Rows(NamedTuple):
 NO_ROWS = Rows(
     np.empty((0, 0), np.uint8),
     np.empty((0, 0, 0), np.uint8),
+    np.empty(0, COLUMN),
+    np.empty(0, np.uint32),
     np.empty(0, np.int64),
     np.empty(0, np.int32),
     np.empty(0, np.uint8),
