@@ -44,6 +44,7 @@ class Grower:
             last_deck=decks - 1,
             decks=np.empty(2 * decks * features, np.uint32),
             categories=categories,
+            ordered=categories & (layout.sizes > 3),
             tops=(layout.sizes - 1).astype(np.uint8),
             constant=np.empty((len(layout) + 1, 2), np.uint32),
             drawn=aligned((2, features + HAND), np.int64),

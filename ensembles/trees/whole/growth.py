@@ -130,7 +130,8 @@ def grow(
             split = search(ground, rows, found, start, rules, room, int64(node.key))
             if split.gain >= rules.min_decrease * root.cover:
                 by_set = room.categories[uint64(split.feature)]
-                _note_distances(room.places, BEST if by_set else NUMBERS, split)
+                order = BEST if room.ordered[uint64(split.feature)] else NUMBERS
+                _note_distances(room.places, order, split)
                 codes = ground.by_column if 64 * count > ground.y.size else ground.by_row
                 column = codes.flat[uint64(split.feature * codes.feature_step) :]
                 node.middle, gap = _partition(
@@ -141,7 +142,7 @@ def grow(
                     continue
                 if by_set:
                     top = int64(room.tops[uint64(split.feature)])
-                    note_categories(room.places[BEST], top, split.cut, split.heavier_left, sets[set_count])
+                    note_categories(room.places[order], top, split.cut, split.heavier_left, sets[set_count])
                 cut = 255 if split.cut + gap >= 255 else split.cut if rules.at_random else split.cut + (gap >> 1)
                 node.feature, node.cut = split.feature, set_count if by_set else cut
                 node.missing_left, node.gain = split.missing_left, split.gain

@@ -48,7 +48,7 @@ def _draw(room: Room, first: int, turns: range, start: int, count: int, compares
         keep_rolled()
         feature = room.decks[uint64(first + turn)]
         varies = (start < room.constant[feature, 0]) | (start + count > room.constant[feature, 1])
-        is_compared = compares & (room.categories[feature] == 0)
+        is_compared = compares & (room.ordered[feature] == 0)
         drawn[0, uint64(compared)] = drawn[1, uint64(tallied)] = turn * TURN << 32 | feature
         compared, tallied = compared + (varies & is_compared), tallied + (varies > is_compared * varies)
     return compared, tallied
@@ -130,7 +130,7 @@ def _by_histograms(
             int64(room.tops[feature]),
             varied + 1,
         )
-        if room.categories[feature]:
+        if room.ordered[feature]:
             sides = (int64(mix(key, feature)) | 1) * rules.at_random
             top = order_categories(cells, top, node.planes, paired, counted, sides, room.places[AT_HAND], room.notes)
         size, before = (top | 15) + 1, best
@@ -140,7 +140,7 @@ def _by_histograms(
                 drop_missing(room.sums, node.planes + counted, size, False)
             tags = repeated(int32((entry >> 32) + missing * HAS_MISSING + side * MISSING_RIGHT))
             best = outbid(best, room, node, rules, size, room.places[NUMBERS], tags)
-        if room.categories[feature] and highest(best) > highest(before):
+        if room.ordered[feature] and highest(best) > highest(before):
             for place in range(0, 256, 64):
                 store(room.places, 256 * BEST + place, load(room.places, 256 * AT_HAND + place))
     return best, varied

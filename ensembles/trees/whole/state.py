@@ -76,6 +76,7 @@ class Room(NamedTuple):
     last_deck: int  # 1 less than a power of two
     decks: np.ndarray  # uint32: orders of those features, each twice over. A node draws a run of one.
     categories: np.ndarray  # (features,) bool
+    ordered: np.ndarray  # (features,) bool: more than two categories, which have to be put in order
     tops: np.ndarray  # (features,) uint8: the highest code of each
     constant: np.ndarray  # (features + 1, 2) uint32: the bounds of rows among which each has one value, and a spare
     drawn: np.ndarray  # (2, features + HAND) int64: those to compare and those to tally, each below its tag

@@ -41,14 +41,17 @@ def _add_rarities(
 ) -> None:
     """The usual code gets what is left of the plane."""
     start, rest = rarities.starts[feature], plane.low + (int64(plane.high) << 32)
+    rows, codes = rarities.rows, rarities.codes
     origin, size, amounts = slots[-1] + plane.first, uint64(plane.last - plane.first), amounts[uint64(plane.first) :]
+    kept, amounts[size] = amounts[size], 0  # for the rows that are not in the plane
     for at in range(uint64(start), uint64(start + rarities.counts[feature])):
         keep_rolled()
-        place = uint64(slots[rarities.rows[at]] - origin)
-        amount = amounts[min(place, size)] * (place < size)
-        cells[rarities.codes[at]] += amount
+        place = uint64(slots[rows[at]] - origin)
+        amount = amounts[min(place, size)]
+        cells[codes[at]] += amount
         rest -= amount
     cells[rarities.usual[feature]] += rest
+    amounts[size] = kept
 
 
 @kernel(inline=True)
