@@ -6,6 +6,7 @@ from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.lanes import aligned
 from silvics.ensembles.trees.trees import Trees
 from silvics.ensembles.trees.whole import growth, reading
+from silvics.ensembles.trees.whole.categories import MOST_RANKED
 from silvics.ensembles.trees.whole.ground import Ground
 from silvics.ensembles.trees.whole.search import MOST_COMPARED
 from silvics.ensembles.trees.whole.state import HAND, NODE, NUMBERS, PLANE, Bag, Room, Rows, Rules
@@ -37,14 +38,16 @@ class Grower:
         self._sets = np.empty((nodes, -(-(layout.sizes[layout.categorical].max(initial=1) - 1) // 8)), np.uint8)
         self._queues = np.empty((3, nodes + 2), np.uint32)
         categories = np.array(layout.categorical)
+        ordered = categories & (layout.sizes > 3)
         self._cuts = reading.Cuts(np.array(layout.starts), np.append(layout.edges, [np.inf, np.nan]), categories)
         self._room = Room(
             features=features,
             breadth=int(((layout.sizes + 15) & ~15).mean()),
+            most_ranked=MOST_RANKED if ordered.any() and rules.classes <= 2 and not rules.at_random else 0,
             last_deck=decks - 1,
             decks=np.empty(2 * decks * features, np.uint32),
             categories=categories,
-            ordered=categories & (layout.sizes > 3),
+            ordered=ordered.view(np.uint8),
             tops=(layout.sizes - 1).astype(np.uint8),
             constant=np.empty((len(layout) + 1, 2), np.uint32),
             drawn=aligned((2, features + HAND), np.int64),
@@ -54,7 +57,7 @@ class Grower:
             cells=aligned(planes * PLANE_CELLS, np.int64),
             sums=aligned(planes * HAND * (MOST_COMPARED + 2), np.int64),
             places=aligned((4, 256), np.uint8),
-            notes=aligned((4, 256), np.float64),
+            notes=aligned(1024, np.int64),
             slots=np.zeros(1, np.int64),
         )
         self._room.amounts[1:], self._room.places[NUMBERS] = 1, np.arange(256)

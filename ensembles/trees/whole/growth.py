@@ -16,7 +16,7 @@ from silvics.ensembles.trees.whole.survey import moments, survey
 from silvics.ensembles.trees.whole.vectors import keep_rolled, load_16
 
 _PURE = 1e-200  # a mean square below this could not be scaled
-_SELDOM_SHORT = 256  # a node with so many least leaves of rows seldom has a best cut that leaves too few
+_SELDOM_SHORT = 256  # from so many times `min_leaf` rows, a node only counts them if its best cut leaves too few
 
 
 @kernel(inner=True)
@@ -126,8 +126,8 @@ def grow(
         node.child, node.gain, node.cover, node.mean = 0, 0.0, figures[0], figures[1] + figures[2]
         if count >= rules.min_split and node.depth < rules.max_depth and figures[3] > _PURE:
             counted = rules.min_leaf > 1 and (count < _SELDOM_SHORT * rules.min_leaf or number == short)
-            found = survey(rows, own + start, count, figures, counted, rules, room)
-            split = search(ground, rows, found, start, rules, room, int64(node.key))
+            found = survey(rows, node, own + start, figures, counted, rules, room)
+            split = search(ground, rows, found, rules, room)
             if split.gain >= rules.min_decrease * root.cover:
                 by_set = room.categories[uint64(split.feature)]
                 order = BEST if room.ordered[uint64(split.feature)] else NUMBERS

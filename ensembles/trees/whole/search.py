@@ -8,14 +8,14 @@ from silvics.ensembles.exact import mix
 from silvics.ensembles.intrinsics import as_float32
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import lane, load, repeated, store, viewed, where
-from silvics.ensembles.trees.whole.categories import order_categories
+from silvics.ensembles.trees.whole.categories import note_places, order_categories, rank_rows
 from silvics.ensembles.trees.whole.compare import FIRST_ROW, compare, gather, random_cuts
 from silvics.ensembles.trees.whole.ground import Codes, Ground
 from silvics.ensembles.trees.whole.scores import HAS_MISSING, HEAVIER_LEFT, MISSING_RIGHT, TURN, drop_missing, outbid
 from silvics.ensembles.trees.whole.state import AT_HAND, BEST, HAND, NUMBERS, Room, Rows, Rules, Survey
 from silvics.ensembles.trees.whole.survey import LOW
 from silvics.ensembles.trees.whole.tally import CELLS, PLANE_CELLS, accumulate, rare_first, tally, weight_at
-from silvics.ensembles.trees.whole.vectors import bits_of, count_of, counting, highest, keep_rolled, odds
+from silvics.ensembles.trees.whole.vectors import bits_of, count_of, counting, highest, keep_rolled, odds, pick_far
 
 MOST_COMPARED = 126
 """Rows in a node whose every code is tried as a cut."""
@@ -41,14 +41,14 @@ def _compares(node: Survey, rules: Rules, codes_a_feature: int) -> bool:
 
 
 @kernel(inline=True)
-def _draw(room: Room, first: int, turns: range, start: int, count: int, compares: bool) -> tuple[int, int]:
+def _draw(room: Room, first: int, turns: range, node: Survey, compares: bool) -> tuple[int, int]:
     """List the features of these turns that may vary. Returns how many are to be compared, and how many tallied."""
-    drawn, compared, tallied = room.drawn, 0, 0
+    drawn, start, count, compared, tallied = room.drawn, node.start, node.size, 0, 0
     for turn in turns:
         keep_rolled()
         feature = room.decks[uint64(first + turn)]
         varies = (start < room.constant[feature, 0]) | (start + count > room.constant[feature, 1])
-        is_compared = compares & (room.ordered[feature] == 0)
+        is_compared = compares & (room.ordered[feature] <= (count <= room.most_ranked))
         drawn[0, uint64(compared)] = drawn[1, uint64(tallied)] = turn * TURN << 32 | feature
         compared, tallied = compared + (varies & is_compared), tallied + (varies > is_compared * varies)
     return compared, tallied
@@ -63,16 +63,7 @@ def _hand(room: Room, kind: int, at: int, listed: int) -> Any:
 
 @kernel(inline=True)
 def _by_comparing(
-    best: Any,
-    codes: Codes,
-    rows: Rows,
-    node: Survey,
-    start: int,
-    at: int,
-    listed: int,
-    rules: Rules,
-    room: Room,
-    key: int,
+    best: Any, codes: Codes, rows: Rows, node: Survey, at: int, listed: int, rules: Rules, room: Room
 ) -> tuple[Any, int]:
     """Raise the bids by the cuts of a hand of the features to compare, and count those that vary."""
     hand = _hand(room, int64(0), at, listed)
@@ -82,13 +73,19 @@ def _by_comparing(
     if varied < 255 and node.size > 4:
         for k in range(HAND):
             feature = uint64(len(room.constant) - 1 if varied >> k & 1 else lane(features, k))
-            room.constant[feature, 0], room.constant[feature, 1] = start, start + node.size
+            room.constant[feature, 0], room.constant[feature, 1] = node.start, node.start + node.size
     if not varied:
         return best, 0
     first_cut = 0 if missing or rules.at_random else FIRST_ROW
     size = FIRST_ROW - first_cut + (0 if rules.at_random else HAND * (node.size + 1 & ~1))
     if rules.at_random:
-        store(room.octets, HAND, random_cuts(key, features, least + 1, high))
+        store(room.octets, HAND, random_cuts(node.key, features, least + 1, high))
+    ordered, before = 0, best
+    if node.size <= room.most_ranked:
+        chosen = (pick_far(room.ordered, 0, features) > 0) & (low < high)
+        ordered = bits_of(chosen)
+        if ordered:
+            rank_rows(node.size, chosen, room.amounts[0], room.octets, room.places[AT_HAND], room.notes)
     compare(room, node, first_cut, size)
     tagged = viewed(where(low < 1, hand | HAS_MISSING << 32, hand), int32)
     for side in range(1 + missing):
@@ -96,21 +93,15 @@ def _by_comparing(
             drop_missing(room.sums, node.planes + node.counted, size, True)
         tags = odds(tagged, tagged) + side * MISSING_RIGHT
         best = outbid(best, room, node, rules, size, room.octets[uint64(first_cut) :], tags)
+    if ordered and highest(best) > highest(before):
+        winner = highest(where((hand >> 32 ^ ~highest(best) & LOW) < TURN, counting(), 0))
+        note_places(node.size, winner, room.octets, room.places[AT_HAND], room.places[BEST])
     return best, count_of((low < high) & (counting() < listed - at))
 
 
 @kernel(inline=True)
 def _by_histograms(
-    best: Any,
-    codes: Codes,
-    rows: Rows,
-    node: Survey,
-    start: int,
-    at: int,
-    used: int,
-    rules: Rules,
-    room: Room,
-    key: int,
+    best: Any, codes: Codes, rows: Rows, node: Survey, at: int, used: int, rules: Rules, room: Room
 ) -> tuple[Any, int]:
     """The same for the `used` features from `at` on that have just been tallied."""
     counted, paired, varied = node.counted, rules.classes > 2, 0
@@ -120,18 +111,15 @@ def _by_histograms(
         feature, cells = uint64(entry & LOW), room.cells[uint64(k * CELLS) :]
         code = int64(codes.flat[uint64(first_row + int64(feature) * codes.feature_step)])
         if weight_at(cells, code, node.planes, paired) == node.weight:
-            room.constant[feature, 0], room.constant[feature, 1] = start, start + node.size
+            room.constant[feature, 0], room.constant[feature, 1] = node.start, node.start + node.size
             for plane in range(node.planes + counted):
                 keep_rolled()
                 cells[uint64(plane * PLANE_CELLS + code)] = 0
             continue
-        missing, top, varied = (
-            weight_at(cells, int64(0), node.planes, paired) > 0,
-            int64(room.tops[feature]),
-            varied + 1,
-        )
+        missing, top = weight_at(cells, int64(0), node.planes, paired) > 0, int64(room.tops[feature])
+        varied += 1
         if room.ordered[feature]:
-            sides = (int64(mix(key, feature)) | 1) * rules.at_random
+            sides = (int64(mix(node.key, feature)) | 1) * rules.at_random
             top = order_categories(cells, top, node.planes, paired, counted, sides, room.places[AT_HAND], room.notes)
         size, before = (top | 15) + 1, best
         accumulate(cells, node.planes + counted, size, room.sums)
@@ -147,31 +135,29 @@ def _by_histograms(
 
 
 @kernel(inline=True)
-def search(ground: Ground, rows: Rows, node: Survey, start: int, rules: Rules, room: Room, key: int) -> Split:
+def search(ground: Ground, rows: Rows, node: Survey, rules: Rules, room: Room) -> Split:
     """The first best split of a node's rows.
 
     Each constant feature of the first draw is replaced once, and draws go on for as long as all are constant.
     """
-    features, by_row = room.features, ground.by_row
-    lines = min(rules.tried, by_row.row_step / 4) / max(
-        by_row.row_step, 64
-    )  # where both forms take as many cache lines
-    codes = ground.by_column if node.size > lines * ground.y.size else by_row
+    features, key, width = room.features, node.key, ground.by_row.row_step
+    even = min(rules.tried, width / 4) / max(width, 64)  # the share of rows at which both forms cost as much to read
+    codes = ground.by_column if node.size > even * ground.y.size else ground.by_row
     first = int64((uint64(key) & uint64(LOW)) * uint64(features) >> uint64(32))
     first += 2 * features * int64((uint64(key) >> uint64(58)) & uint64(room.last_deck))
     compares, best, turn, varied = _compares(node, rules, room.breadth), repeated(-1), int64(0), 0
     step = min(rules.tried, HAND) if node.size == 2 else rules.tried  # all features part two rows alike
     while step and turn < features:
-        compared, tallied = _draw(room, first, range(turn, min(turn + step, features)), start, node.size, compares)
+        compared, tallied = _draw(room, first, range(turn, min(turn + step, features)), node, compares)
         for at in range(0, compared, HAND):
-            best, found = _by_comparing(best, codes, rows, node, start, at, compared, rules, room, key)
+            best, found = _by_comparing(best, codes, rows, node, at, compared, rules, room)
             varied += found
         at, rare = int64(0), rare_first(ground.rarities, rows, node, tallied, room)
         while at < tallied:
             left = (rare if at < rare else tallied) - at
             used = HAND if left >= 2 * HAND else left + 1 >> 1 if left > HAND else left
             tally(codes, ground.rarities, at < rare, rows, node, _hand(room, int64(1), at, at + used) & LOW, used, room)
-            best, found = _by_histograms(best, codes, rows, node, start, at, used, rules, room, key)
+            best, found = _by_histograms(best, codes, rows, node, at, used, rules, room)
             varied, at = varied + found, at + used
         turn, step = turn + step, (step - varied) * (varied == 0 or (turn == 0 and node.size > 2))
     bid = highest(best)

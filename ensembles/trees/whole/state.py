@@ -61,7 +61,9 @@ class Survey(NamedTuple):
     """The `size` rows of a node from `first` on, once their amounts are written. `unit` is the gain that scores 1."""
 
     first: int
+    start: int  # `first` within its half
     size: int
+    key: int
     planes: int
     counted: bool  # whether a further plane counts rows
     weight: int
@@ -73,10 +75,11 @@ class Room(NamedTuple):
 
     features: int  # how many the tree may use
     breadth: int  # their mean number of codes
+    most_ranked: int  # rows in a node whose categories are compared like numbers
     last_deck: int  # 1 less than a power of two
     decks: np.ndarray  # uint32: orders of those features, each twice over. A node draws a run of one.
     categories: np.ndarray  # (features,) bool
-    ordered: np.ndarray  # (features,) bool: more than two categories, which have to be put in order
+    ordered: np.ndarray  # (features,) uint8: 1 for more than two categories, which have to be put in order
     tops: np.ndarray  # (features,) uint8: the highest code of each
     constant: np.ndarray  # (features + 1, 2) uint32: the bounds of rows among which each has one value, and a spare
     drawn: np.ndarray  # (2, features + HAND) int64: those to compare and those to tally, each below its tag
@@ -86,7 +89,7 @@ class Room(NamedTuple):
     cells: np.ndarray  # int64: for each plane, a hand of histograms, zero between uses
     sums: np.ndarray  # int64: for each plane, the amounts on the left of each cut
     places: np.ndarray  # (4, 256) uint8: a place for each code, in the rows that are named below
-    notes: np.ndarray  # (4, 256) float64
+    notes: np.ndarray  # (1024,) int64
     slots: (
         np.ndarray
     )  # int64: the places of the ground's rows in nodes, counted on from node to node, then the latest start

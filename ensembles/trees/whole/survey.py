@@ -43,9 +43,10 @@ def moments(rows: Rows, first: int, count: int) -> tuple[float, float, float, fl
 
 @kernel(inline=True)
 def survey(
-    rows: Rows, first: int, count: int, figures: tuple[float, ...], counted: bool, rules: Rules, room: Room
+    rows: Rows, node: Any, first: int, figures: tuple[float, ...], counted: bool, rules: Rules, room: Room
 ) -> Survey:
     """Write the amounts and planes of a node, given its moments."""
+    count = int64(node.count)
     weight, origin, shift, square = figures
     scale, spread = from_bits((2 * 1023 + 29 - (float_bits(weight) >> 52)) << 52), 1.0
     if rules.classes:
@@ -68,7 +69,7 @@ def survey(
     plane = room.planes[uint64(planes)]
     plane.first, plane.last, plane.low, plane.high = 0, count, count, 0
     unit = 1 / scale if rules.entropy else (1 + (rules.classes == 2)) * spread * spread / (scale * (total & LOW))
-    return Survey(first, count, planes, counted, total & LOW, unit)
+    return Survey(first, int64(node.start), count, int64(node.key), planes, counted, total & LOW, unit)
 
 
 @kernel(inline=True)

@@ -14,7 +14,7 @@ from silvics.ensembles.learners import forest
 from silvics.ensembles.learners.bags import drawn
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.trees.trees import LEAF
-from silvics.ensembles.trees.whole import ground
+from silvics.ensembles.trees.whole import ground, grower
 
 KINDS = ["tree", "bagging", "forest", "extra-trees"]
 
@@ -89,6 +89,16 @@ def test_rare_cells_give_the_trees_that_whole_columns_do(classes, least, monkeyp
     listed = fit(table, "forest", **params)
     monkeypatch.setattr(ground, "_RARE_SHARE", -1e-9)
     assert fit(table, "forest", **params).fingerprint == listed.fingerprint
+
+
+@pytest.mark.parametrize("classes", [0, 2])
+def test_small_nodes_order_categories_as_large_ones_do(classes, monkeypatch):
+    rng, table = np.random.default_rng(0), mixed(800, classes)
+    for size in (2, 3, 5, 8, 20):
+        table[f"c{size}"] = pa.array(rng.integers(size, size=800).astype(str), mask=rng.random(800) < 0.1)
+    ranked = fit(table, "forest", n_estimators=4, max_features=0.7)
+    monkeypatch.setattr(grower, "MOST_RANKED", 0)
+    assert fit(table, "forest", n_estimators=4, max_features=0.7).fingerprint == ranked.fingerprint
 
 
 def test_a_constant_feature_is_replaced_by_another_draw():
