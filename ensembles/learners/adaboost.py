@@ -22,7 +22,8 @@ from silvics.ensembles.site import Site, all_max
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.synced.finished import finished
-from silvics.ensembles.trees.synced.grower import Grower, Rules
+from silvics.ensembles.trees.synced.grower import Grower
+from silvics.ensembles.trees.synced.room import Rules
 from silvics.ensembles.trees.synced.state import SPLIT
 
 _STAGE = "boosting"

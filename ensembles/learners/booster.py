@@ -17,7 +17,8 @@ from silvics.ensembles.quantiles import Values, quantiles
 from silvics.ensembles.settings import Boosting, features_tried
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
-from silvics.ensembles.trees.synced.grower import Grower, Rules, Sizes
+from silvics.ensembles.trees.synced.grower import Grower, Sizes
+from silvics.ensembles.trees.synced.room import Rules
 from silvics.ensembles.trees.synced.state import NO_NODE, SPLIT
 
 _CATEGORY_L2 = 10.0

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -11,12 +10,10 @@ import numpy as np
 
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
-from silvics.ensembles.lanes import aligned
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
-from silvics.ensembles.trees.synced import state
 from silvics.ensembles.trees.synced.exchange import post_of
-from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS, RUN_ROWS
+from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
 from silvics.ensembles.trees.synced.phases import (
     APPLY,
     BEGIN,
@@ -29,15 +26,12 @@ from silvics.ensembles.trees.synced.phases import (
     SEARCH,
     advance,
 )
-from silvics.ensembles.trees.synced.rows import first_cells, rows_of, stored_order
-from silvics.ensembles.trees.synced.state import BLOCK_ROWS, NO_ROWS, SPLIT, Growth
+from silvics.ensembles.trees.synced.room import FINE_BITS, Rules, growth_of, solo_copy, with_stretches
+from silvics.ensembles.trees.synced.rows import rows_of, stored_order
+from silvics.ensembles.trees.synced.state import NO_ROWS, SPLIT
 
-MOST_LEAVES = 1 << 16
 _BITS = 30  # of a gradient or hessian, at most
 _LEAST_PACKED_ROWS = 10_000
-_FINE_BITS = 18  # hessians with fewer bits than this are rounded at random, and rows are counted only on demand
-_HISTOGRAM_BYTES = 1 << 29
-_CACHED_BYTES, _RUN_BYTES = 1 << 21, 1 << 18  # of the histograms built in one step, and of those searched in one task
 _LEAST_SHARED_CELLS = 1 << 15  # a smaller table's tree is grown before a second thread wakes
 _MOST_SOLO_CELLS = 1 << 23  # in a larger table, threads lose little by sharing one tree
 _NO_PAIRS = np.empty(0, np.float32)
@@ -52,24 +46,6 @@ class Sizes(NamedTuple):
     typical_hessian: float
 
 
-@dataclass(frozen=True)
-class Rules:
-    """Without `max_leaves`, a tree is whole to `max_depth`. Each node draws `tried` features, and `cuts` of each."""
-
-    max_depth: int | None
-    max_leaves: int | None
-    tried: int
-    min_rows: int = 1
-    min_hessian: float = 0.0
-    min_gain: float = 0.0
-    l1: float = 0.0
-    l2: float = 0.0
-    category_l2: float = 0.0
-    max_step: float = math.inf
-    rate: float = 1.0
-    cuts: int = 255
-
-
 class Grower:
     """With several `planes`, each row adds to the plane of its class, and a leaf's value is its heaviest class."""
 
@@ -82,7 +58,7 @@ class Grower:
         self.alone = self.group.size == len(self.growing) == 1
         cells = sum(len(self.shards[at]) for at in self.growing) * len(layout)
         self.threads = crew.size if cells >= _LEAST_SHARED_CELLS else 1
-        self.growth = _growth(site, table, self.threads, rules, planes, self.alone)
+        self.growth = growth_of(site, table, self.threads, rules, planes, self.alone)
         self.rules, self.features = self.growth.rules[0], self.growth.features
         if monotone is not None:
             self.features["monotone"], self.rules["constrained"] = monotone[self.order], monotone.any()
@@ -92,7 +68,8 @@ class Grower:
         # Each participant searches the features in an even share of the cells.
         starts = self.growth.first_cells[:-1].astype(np.int64)
         cuts = np.searchsorted(starts, starts[-1] * np.arange(self.group.size + 1) / self.group.size)
-        self.rules["first_feature"], self.rules["last_feature"] = cuts[self.group.rank : self.group.rank + 2]
+        first, last = cuts[self.group.rank : self.group.rank + 2].tolist()
+        self.growth = with_stretches(self.growth, first, last, self.rows[self.growing[0]] if self.alone else None)
         self.post = post_of(self.group.rank, starts[cuts], self.growth.histograms, len(self.growth.jobs))
         self.allow(np.ones(len(layout), bool))
 
@@ -104,11 +81,8 @@ class Grower:
             return []
         soloists = [copy.copy(self) for _ in range(self.threads)]
         for solo in soloists:
-            solo.threads, solo.growth = 1, Growth._make(aligned(array.shape, array.dtype) for array in self.growth)
-            for name in ("rules", "features", "first_cells"):
-                getattr(solo.growth, name)[:] = getattr(self.growth, name)
+            solo.threads, solo.growth = 1, solo_copy(self.growth)
             solo.rules, solo.features = solo.growth.rules[0], solo.growth.features
-            solo.rules["threads"] = 1
             solo.rows = [rows._replace(order=rows.order.copy(), bounds=rows.bounds.copy()) for rows in self.rows]
             solo.post = post_of(0, self.post.shares, solo.growth.histograms, len(solo.growth.jobs))
         return soloists
@@ -134,7 +108,7 @@ class Grower:
         gradient_bits, hessian_bits = (PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS) if packs else (_BITS, _BITS)
         self.rules["gradient_unit"] = _unit(sizes.gradient, gradient_bits)
         self.rules["hessian_unit"] = _unit(sizes.hessian, min(hessian_bits, self.hessian_bits))
-        self.rules["packed"], self.rules["dithered"] = packs, self.hessian_bits < min(hessian_bits, _FINE_BITS)
+        self.rules["packed"], self.rules["dithered"] = packs, self.hessian_bits < min(hessian_bits, FINE_BITS)
         self.rules["key"], self.rules["replaying"] = key, False
         if self.alone:
             self._advance(BEGIN, APPLY, self.growing[0], pairs)
@@ -192,55 +166,3 @@ class Grower:
 def _unit(largest: float, bits: int) -> float:
     """The least power of two that counts `largest` in so many bits, within what a float32 can scale by."""
     return math.ldexp(1, max(math.frexp(math.nextafter(largest, 0))[1] - bits, -126))
-
-
-def _growth(site: Site, table: Table, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
-    layout, rows = table.encoding.layout, table.summary.rows
-    order, starts = stored_order(layout), first_cells(layout)
-    depth = rules.max_depth or MOST_LEAVES
-    whole = 1 << min(depth, MOST_LEAVES.bit_length())
-    by_level = whole <= min(rules.max_leaves or MOST_LEAVES, MOST_LEAVES)
-    leaves = max(2, min(whole, rules.max_leaves or MOST_LEAVES, rows))
-    slot_bytes = 16 * planes * int(starts[-1])
-    room = max(2, min(_HISTOGRAM_BYTES, site.memory // 8) // slot_bytes)
-    # An exchange is costly, so many nodes share one. Alone, few at a time keep their histograms in the cache.
-    batch = max(1, min((min(16, _CACHED_BYTES // slot_bytes) if by_level else 1) if alone else 64, room // 4))
-    slots = min(room, leaves + 2 * batch)
-
-    settings = np.zeros(1, state.RULES)
-    counted = rules.min_rows > 1 or 62 - 2 * rows.bit_length() >= _FINE_BITS
-    if counted and rows >= 1 << 30:
-        raise InputError("min_samples_leaf works on up to a billion rows. Use min_hessian_leaf instead.")
-    for name, value in (asdict(rules) | {"max_depth": depth, "max_leaves": leaves}).items():
-        settings[name] = value
-    settings["by_level"], settings["batch"], settings["threads"] = by_level, batch, threads
-    settings["count_bits"], settings["min_rows"] = rows.bit_length() * counted, rules.min_rows * counted
-    settings["min_hessian"] = max(rules.min_hessian, 1e-100)
-    features = np.zeros(len(layout), state.FEATURE)
-    features["first_cell"], features["size"] = starts[:-2], layout.sizes[order]
-    features["categorical"], features["zero_code"] = layout.categorical[order], layout.zero_codes[order]
-    nodes = 4 * leaves
-    return Growth(
-        settings,
-        np.zeros(1, state.PROGRESS),
-        np.zeros(64, np.int64),
-        features,
-        starts,
-        nodes=np.zeros(nodes, state.NODE),
-        splits=np.zeros(nodes, SPLIT),
-        heap=np.zeros(nodes, np.int64),
-        jobs=np.zeros(2 * batch, state.JOB),
-        candidates=np.zeros((4 * batch, threads * -(-slot_bytes // (_RUN_BYTES * threads * site.group.size))), SPLIT),
-        histograms=np.empty((threads + slots, planes, int(starts[-1]), 2), np.int64),
-        free=np.zeros(slots, np.int64),
-        marks=np.zeros((2 * batch, len(layout) // state.PANEL_COLUMNS + 2), np.int64),
-        tree=np.zeros(leaves, SPLIT),
-        sums=aligned((threads, 4, 256), np.int64),
-        copies=aligned((threads, 2, 256, 2), np.int64),
-        gains=aligned((threads, 4, 256), np.float64),
-        spans=np.zeros((threads, leaves, 2), np.int64),
-        tallies=aligned((threads, planes, 2 * (state.PANEL_COLUMNS + 1) * state.CELLS_A_COLUMN), np.int64),
-        runs=np.zeros((threads, RUN_ROWS), np.uint32),
-        spare=np.zeros((threads, BLOCK_ROWS + 8), np.uint16),
-        codes=np.zeros((threads, 256 + BLOCK_ROWS), np.uint8),
-    )

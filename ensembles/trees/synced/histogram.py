@@ -14,6 +14,7 @@ from silvics.ensembles.intrinsics import (
 )
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store
+from silvics.ensembles.trees.synced.cells import combine, total_of
 from silvics.ensembles.trees.synced.state import CELLS_A_COLUMN, PANEL_COLUMNS, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, load_cells, signed_shift, store_cells
 
@@ -58,6 +59,7 @@ def share_out(growth: Growth, rows: Rows) -> int:
         for panel in range(panels):
             growth.marks[index, panel] = FILLED if growth.progress[0].summed else EMPTY
     growth.progress[0].summed = True
+    growth.progress[0].eager = growth.rules[0].stretches_a_panel > 0 and tasks >= 3 * (threads - 1)
     return tasks
 
 
@@ -174,30 +176,16 @@ def _add_sparse(cells: np.ndarray, rows: Rows, pairs: np.ndarray, order: np.ndar
 @kernel(inner=True)
 def _fill_zeros(cells: np.ndarray, features: Records) -> None:
     """A sparse feature's zeros are what its other cells leave of the total, which is the last cell."""
-    for plane in cells:
-        for feature in features:
-            zero = feature.first_cell + feature.zero_code
-            gradient, hessian = plane[-1, 0], plane[-1, 1]
-            for cell in range(uint64(feature.first_cell), uint64(feature.first_cell + feature.size)):
-                gradient, hessian = gradient - plane[cell, 0], hessian - plane[cell, 1]
-            plane[zero, 0] += gradient
-            plane[zero, 1] += hessian
-
-
-@kernel(inner=True)
-def combine(into: np.ndarray, kept: int, other: np.ndarray, sign: int, first: int, last: int) -> None:
-    """Cells `first` to `last` of `into` become themselves if `kept`, plus `other`'s with a sign of 1, -1 or 0."""
-    for plane in range(len(into)):
-        target, source = into[plane], other[plane]
-        for cell in range(uint64(first), uint64(last)):
-            for half in range(2):
-                term = source[cell, half] if sign > 0 else -source[cell, half] if sign else 0
-                target[cell, half] = (target[cell, half] if kept else 0) + term
+    for plane in range(len(cells)):
+        for index in range(len(features)):
+            first, zero = features[index].first_cell, features[index].zero_code
+            gradient, hessian = total_of(cells[plane], first, first + features[index].size)
+            add_cell(cells[plane], first, zero, cell_of(cells[plane, -1, 0] - gradient, cells[plane, -1, 1] - hessian))
 
 
 @kernel(inline=True)
-def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int) -> None:
-    """Add one part of one node's rows to one panel of its histogram."""
+def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int) -> tuple[int, int]:
+    """Add one part of one node's rows to one panel of its histogram, and return the job's number and the panel's."""
     index = growth.progress[0].jobs - 1
     while growth.jobs[index].first_task > task:
         index -= 1
@@ -237,10 +225,10 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
         size = 0
     if is_sparse:
         _fill_zeros(cells, growth.features[len(rows.by_feature) :])
-    if job.parts == 1:
-        return
-    first_in = atomic_swap_if(marks, panel, EMPTY, BUSY)
-    while not first_in and not atomic_swap_if(marks, panel, FILLED, BUSY):
-        yield_core()
-    combine(whole, int64(not first_in), cells, int64(1), first, last)
-    atomic_add(marks, panel, FILLED - BUSY)
+    if job.parts > 1:
+        first_in = atomic_swap_if(marks, panel, EMPTY, BUSY)
+        while not first_in and not atomic_swap_if(marks, panel, FILLED, BUSY):
+            yield_core()
+        combine(whole, int64(not first_in), cells, int64(1), first, last)
+        atomic_add(marks, panel, FILLED - BUSY)
+    return index, panel

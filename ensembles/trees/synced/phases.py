@@ -13,12 +13,13 @@ from numba import int64
 
 from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, yield_core
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.cells import combine
 from silvics.ensembles.trees.synced.exchange import Post, add_received, best_offer, open_messages, pack
 from silvics.ensembles.trees.synced.frontier import begin, finish, plan
-from silvics.ensembles.trees.synced.histogram import build, combine, share_out
+from silvics.ensembles.trees.synced.histogram import build, share_out
 from silvics.ensembles.trees.synced.partition import apply_block, open_block, split_block
 from silvics.ensembles.trees.synced.splits import search
-from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Records, Rows
+from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
 
 BEGIN, PARTITION, BUILD, PACK, SEARCH, CHOOSE, PLAN, APPLY = range(8)
 OFFERED, CLAIMED, DONE, OVER = 0, 16, 32, 1  # in `tickets`, the busy ones a cache line apart
@@ -26,19 +27,22 @@ _SPINS = 2000
 
 
 @kernel(inline=True)
-def _search_run(growth: Growth, post: Post, task: int, thread: int) -> None:
-    """Search one run of this participant's features, in both children of one job."""
-    rules, runs = growth.rules[0], growth.candidates.shape[1]
-    index, run = divmod(task, runs)
-    job, width = growth.jobs[index], rules.last_feature - rules.first_feature
-    first, last = rules.first_feature + width * run // runs, rules.first_feature + width * (run + 1) // runs
+def _searched_early(progress: Record, job: Record, is_dense: bool) -> bool:
+    return progress.eager and job.parts == 1 and is_dense
+
+
+@kernel(inline=True)
+def _search_stretch(growth: Growth, post: Post, index: int, stretch: int, thread: int) -> None:
+    """Search one stretch of this participant's features, in both children of one job."""
+    rules, job = growth.rules[0], growth.jobs[index]
+    first, last = growth.stretches[stretch], growth.stretches[stretch + 1]
     start, stop = int64(growth.first_cells[first]), int64(growth.first_cells[last])
     add_received(post, index, growth.nodes[job.built].slot, start, stop, rules.count_bits)
     built = growth.histograms[growth.nodes[job.built].slot]
     scratch = (growth.sums[thread], growth.gains[thread], growth.copies[thread])
     for side in range(1 + (job.derived != NO_NODE)):
         node = growth.nodes[job.derived if side else job.built]
-        cells, candidate = growth.histograms[node.slot], growth.candidates[2 * index + side, run]
+        cells, candidate = growth.histograms[node.slot], growth.candidates[2 * index + side, stretch]
         if side:
             combine(cells, int64(1), built, int64(-1), start, stop)
         search(cells, growth.features, first, last, rules, node, scratch, candidate)
@@ -48,8 +52,8 @@ def _search_run(growth: Growth, post: Post, task: int, thread: int) -> None:
 def _choose(candidates: Records, offers: Records, jobs: int) -> None:
     for child in range(2 * jobs):
         best = 0
-        for run in range(candidates.shape[1]):
-            best = run if candidates[child, run].gain > candidates[child, best].gain else best
+        for stretch in range(candidates.shape[1]):
+            best = stretch if candidates[child, stretch].gain > candidates[child, best].gain else best
         offers[child] = candidates[child, best]
 
 
@@ -91,24 +95,33 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
     They stay for the leader's next call, until OVER is set.
     """
     tickets, progress, out = growth.tickets, growth.progress[0], pairs.view(np.float64)
+    panels, each = len(rows.by_row), growth.rules[0].stretches_a_panel
     following, spins = first, 0
     while True:
         offered, claimed = atomic_load(tickets, OFFERED), atomic_load(tickets, CLAIMED)
         if claimed < offered:
             if atomic_swap_if(tickets, CLAIMED, claimed, claimed + 1):
                 task, spins = claimed - progress.first_task, 0
+                index = stretch = searches = 0
                 if progress.phase == BUILD:
-                    build(growth, rows, pairs, task, thread)
+                    index, panel = build(growth, rows, pairs, task, thread)
+                    stretch, searches = (
+                        panel * each,
+                        each * _searched_early(progress, growth.jobs[index], panel < panels),
+                    )
                 elif progress.phase == PACK:
                     pack(post, task, growth.nodes[growth.jobs[task].built].slot, growth.rules[0].count_bits)
                 elif progress.phase == SEARCH:
-                    _search_run(growth, post, task, thread)
+                    index, stretch = divmod(task, growth.candidates.shape[1])
+                    searches = 1 - _searched_early(progress, growth.jobs[index], stretch < panels * each)
                 elif progress.phase == APPLY:
                     apply_block(growth, rows, out, task, thread)
                 elif progress.nodes == 1:
                     open_block(growth, rows, pairs, task, thread)
                 else:
                     split_block(growth, rows, out, task, thread)
+                for at in range(stretch, stretch + searches):
+                    _search_stretch(growth, post, index, at, thread)
                 atomic_add(tickets, DONE, 1)
         elif thread == 0 and atomic_load(tickets, DONE) == offered:
             if following < 0:

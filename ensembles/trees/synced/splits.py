@@ -7,28 +7,22 @@ from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store, where
+from silvics.ensembles.trees.synced.cells import total_of
+from silvics.ensembles.trees.synced.gains import (
+    CODES,
+    GRADIENTS,
+    HESSIANS,
+    KEYS,
+    gini_gains,
+    may_gain,
+    newton_gains,
+    shrunk,
+    value_of,
+)
 from silvics.ensembles.trees.synced.state import Record, Records
-from silvics.ensembles.trees.synced.vectors import LANES, floats, highest, load_cells, running
+from silvics.ensembles.trees.synced.vectors import LANES, load_cells, running
 
-# Rows of a thread's `sums`. For each cut: the last code on its left, and the sums there. Then keys to sort codes by.
-_CODES, _GRADIENTS, _HESSIANS, _KEYS = range(4)
-_ROUNDING = 1e-11  # a gain below this share of the node's score is rounding error
-
-
-@kernel(inline=True)
-def _shrunk(gradient: float, l1: float) -> float:
-    return gradient - min(max(gradient, -l1), l1)
-
-
-@kernel(inline=True)
-def _value(gradient: float, hessian: float, lower: float, upper: float) -> float:
-    return min(max(-1.0 * gradient / hessian, lower), upper)
-
-
-@kernel(inline=True)
-def _score(gradient: float, hessian: float, value: float) -> float:
-    """Twice the fall in loss from taking this step. For the Newton step it is gradient squared over hessian."""
-    return -1.0 * value * (2 * gradient + hessian * value)
+_FEW_CODES = 32  # with more, the bound on a feature's gain is seldom low enough to spare its search
 
 
 @kernel(inner=True)
@@ -37,7 +31,7 @@ def _order_categories(cells: np.ndarray, rules: Record, sums: np.ndarray, ordere
 
     A key's last byte is its code, so no two are equal, and each one's place is the number of lesser keys.
     """
-    keys, places, used = sums[_KEYS], sums[_GRADIENTS], 0
+    keys, places, used = sums[KEYS], sums[GRADIENTS], 0
     for code in range(1, len(cells)):
         hessian = (cells[code, 1] >> rules.count_bits) * rules.hessian_unit + rules.category_l2 + 1e-300
         size = float_bits(abs(cells[code, 0] * rules.gradient_unit / hessian)) & ~255
@@ -50,7 +44,7 @@ def _order_categories(cells: np.ndarray, rules: Record, sums: np.ndarray, ordere
         store(places, at, lesser)
     for at in range(uint64(used)):
         code, place = uint64(keys[at] & 255), uint64(places[at])
-        sums[_CODES, place], ordered[place, 0], ordered[place, 1] = code, cells[code, 0], cells[code, 1]
+        sums[CODES, place], ordered[place, 0], ordered[place, 1] = code, cells[code, 0], cells[code, 1]
     return used
 
 
@@ -61,14 +55,14 @@ def _accumulate(cells: np.ndarray, sums: np.ndarray) -> None:
     for at in range(0, len(cells), LANES):
         gradient, hessian = load_cells(cells, at, len(cells))
         gradients, hessians = running(gradients, gradient), running(hessians, hessian)
-        store(sums[_GRADIENTS], at, gradients)
-        store(sums[_HESSIANS], at, hessians)
+        store(sums[GRADIENTS], at, gradients)
+        store(sums[HESSIANS], at, hessians)
 
 
 @kernel(inner=True)
 def _draw_cuts(cells: np.ndarray, wanted: int, phase: float, sums: np.ndarray) -> int:
     """Keep only some cuts, evenly spaced among the codes in use, and that after the last. Returns how many."""
-    codes, used = sums[_CODES], uint64(0)
+    codes, used = sums[CODES], uint64(0)
     for code in range(uint64(1), uint64(len(cells))):
         codes[used] = code
         used += uint64((cells[code, 0] | cells[code, 1]) != 0)
@@ -78,56 +72,10 @@ def _draw_cuts(cells: np.ndarray, wanted: int, phase: float, sums: np.ndarray) -
             min(int64((cut + phase) * last / wanted), last) if cut < wanted <= last else last - kept + 1 + cut
         ]
     for cut in range(kept):
-        sums[_GRADIENTS, cut], sums[_HESSIANS, cut] = sums[_GRADIENTS, codes[cut] - 1], sums[_HESSIANS, codes[cut] - 1]
+        sums[GRADIENTS, cut], sums[HESSIANS, cut] = sums[GRADIENTS, codes[cut] - 1], sums[HESSIANS, codes[cut] - 1]
     for cut in range(kept, kept + -kept % LANES):
-        sums[_GRADIENTS, cut], sums[_HESSIANS, cut] = sums[_GRADIENTS, kept - 1], sums[_HESSIANS, kept - 1]
+        sums[GRADIENTS, cut], sums[HESSIANS, cut] = sums[GRADIENTS, kept - 1], sums[HESSIANS, kept - 1]
     return kept
-
-
-@kernel(inline=True)
-def _newton_gains(
-    sums: np.ndarray,
-    moved: tuple[int, int],
-    total: tuple[int, int],
-    rules: Record,
-    node: Record,
-    feature: Record,
-    out: np.ndarray,
-) -> float:
-    """The best gain, with the `moved` cell on the left. `out` gets each cut's, or 0 where it is not allowed."""
-    gradient_unit, hessian_unit, bits, l1 = rules.gradient_unit, rules.hessian_unit, rules.count_bits, rules.l1
-    l2, lower, upper = rules.l2 + feature.categorical * rules.category_l2, node.lower, node.upper
-    min_rows, min_hessian, constrained, counted = rules.min_rows, rules.min_hessian, rules.constrained, (1 << bits) - 1
-    all_g, all_h = total[0] * gradient_unit, (total[1] >> bits) * hessian_unit
-    gradient, hessian = _shrunk(all_g, l1), all_h + l2
-    before = gradient * gradient / hessian
-    if constrained:
-        before = _score(gradient, hessian, _value(gradient, hessian, lower, upper))
-    before += abs(before) * _ROUNDING
-    best = repeated(0.0)
-    for at in range(0, out.size, LANES):
-        left = load(sums[_HESSIANS], at) + moved[1]
-        left_g, left_h = (
-            floats(load(sums[_GRADIENTS], at) + moved[0]) * gradient_unit,
-            floats(left >> bits) * hessian_unit,
-        )
-        right_g, right_h = all_g - left_g, all_h - left_h
-        allowed = min(left_h, right_h) >= min_hessian
-        left_h, right_h = left_h + l2, right_h + l2
-        if min_rows > 1:
-            allowed &= min(left & counted, (total[1] - left) & counted) >= min_rows
-        if l1:
-            left_g, right_g = _shrunk(left_g, l1), _shrunk(right_g, l1)
-        if constrained:
-            left_v, right_v = _value(left_g, left_h, lower, upper), _value(right_g, right_h, lower, upper)
-            after = _score(left_g, left_h, left_v) + _score(right_g, right_h, right_v)
-            allowed &= feature.monotone * (right_v - left_v) >= 0
-        else:
-            after = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
-        gains = where(allowed, after - before, 0.0)
-        store(out, at, gains)
-        best = max(gains, best)
-    return highest(best)
 
 
 @kernel(inner=True)
@@ -142,41 +90,6 @@ def _merge_classes(histogram: np.ndarray, first: int, merged: np.ndarray) -> Non
         lead, most = (plane, weight) if weight > most else (lead, most)
     for code in range(len(merged)):
         merged[code, 0] = histogram[lead, first + code, 0]
-
-
-@kernel(inner=True)
-def _gini_gains(
-    histogram: np.ndarray,
-    feature: Record,
-    cuts: int,
-    missing_left: int,
-    sums: np.ndarray,
-    room: np.ndarray,
-    rules: Record,
-) -> float:
-    """With a plane a class, the best fall in Gini impurity. `room[0]` gets each cut's, or 0 for too small a side."""
-    squares, weight, missing, best, first = 0.0, 0.0, 0, 0.0, feature.first_cell
-    for at in range(cuts):
-        room[0, at] = room[1, at] = room[2, at] = 0.0
-    for plane in histogram:
-        total, left = 0, plane[first, 0] * missing_left
-        for code in range(feature.size):
-            total += plane[first + code, 0]
-        squares, weight = squares + float(total) * total, weight + total
-        missing += plane[first, 1]
-        for at in range(cuts):
-            left += plane[first + (sums[_CODES, at] if feature.categorical else at + 1), 0]
-            room[0, at] += left
-            room[1, at] += float(left) * left
-            room[2, at] += float(total - left) * (total - left)
-    for at in range(cuts):
-        moved = room[0, at]
-        gain = room[1, at] / moved + room[2, at] / (weight - moved) - squares / weight * (1 + _ROUNDING)
-        counted, left = (1 << rules.count_bits) - 1, sums[_HESSIANS, at] + missing * missing_left
-        rows = min(left & counted, (sums[_HESSIANS, cuts - 1] + missing - left) & counted)
-        room[0, at] = gain * rules.gradient_unit if 0 < moved < weight and rows >= rules.min_rows else 0.0
-        best = max(best, room[0, at])
-    return best
 
 
 @kernel(inner=True)
@@ -202,8 +115,8 @@ def _describe(histogram: np.ndarray, feature: Record, rules: Record, node: Recor
         split.rows[side] = hessians & ((1 << rules.count_bits) - 1)
         split.covers[side] = (hessians >> rules.count_bits) * rules.hessian_unit
         if len(histogram) == 1:
-            gradient = _shrunk(gradients * rules.gradient_unit, rules.l1)
-            split.values[side] = _value(gradient, max(split.covers[side] + rules.l2, 1e-300), node.lower, node.upper)
+            gradient = shrunk(gradients * rules.gradient_unit, rules.l1)
+            split.values[side] = value_of(gradient, max(split.covers[side] + rules.l2, 1e-300), node.lower, node.upper)
 
 
 @kernel(inner=True)
@@ -241,8 +154,14 @@ def search(
 ) -> None:
     """Fill `split` from features `begin` to `end`, trying those that the node draws."""
     split.feature, split.gain = -1, (rules.min_gain if begin < end else -1.0)
+    if begin == end:
+        return
     sums, room, copies = scratch
-    wanted, remaining, best = rules.tried, rules.allowed, begin
+    total, first = (0, 0), features[begin].first_cell
+    for plane in range(len(histogram)):
+        gradient, hessian = total_of(histogram[plane], first, first + features[begin].size)
+        total = (total[0] + gradient, total[1] + hessian)
+    wanted, remaining, best, few = rules.tried, rules.allowed, begin, 0 if rules.constrained else _FEW_CODES
     for index in range(0 if wanted < remaining else begin, end):
         feature = features[index]
         if not feature.allowed:
@@ -255,6 +174,8 @@ def search(
         if len(histogram) > 1:
             cells = copies[0][: feature.size]
             _merge_classes(histogram, feature.first_cell, cells)
+        elif feature.size <= few and not may_gain(cells, total, rules, feature, split.gain):
+            continue
         present, missing = cells[1:], (cells[0, 0], cells[0, 1])
         if feature.categorical:
             present = copies[1][: _order_categories(cells, rules, sums, copies[1])]
@@ -264,26 +185,24 @@ def search(
             cuts = _draw_cuts(cells, rules.cuts, uniform(node.key, index + 2 + len(features)), sums)
         if not cuts:
             continue
-        total = (sums[_GRADIENTS, cuts - 1] + missing[0], sums[_HESSIANS, cuts - 1] + missing[1])
         has_missing, gains = (missing[0] | missing[1]) != 0, room[0][:cuts]
         for missing_left in range(1 + has_missing):
             if len(histogram) > 1:
-                most = _gini_gains(histogram, feature, cuts, missing_left, sums, room, rules)
+                most = gini_gains(histogram, feature, cuts, missing_left, sums, room, rules)
             else:
                 moved = (missing[0] * missing_left, missing[1] * missing_left)
-                most = _newton_gains(sums, moved, total, rules, node, feature, gains)
+                most = newton_gains(sums, moved, total, rules, node, feature, gains)
             if most > split.gain:
                 at = uint64(0)
                 while gains[at] != most:
                     at += uint64(1)
                 split.feature, split.gain, best = index, most, index
-                heavier_left = 2 * (sums[_HESSIANS, at] >> 1) >= total[1] - sums[_HESSIANS, at]
+                heavier_left = 2 * (sums[HESSIANS, at] >> 1) >= total[1] - sums[HESSIANS, at]
                 goes_left = missing_left if has_missing else int64(heavier_left)
                 if feature.categorical:
-                    _take_categories(split, sums[_CODES][:cuts], int64(at), goes_left)
+                    _take_categories(split, sums[CODES][:cuts], int64(at), goes_left)
                 else:
-                    _take_range(split, cells, sums[_CODES, at] if thinned else int64(at) + 1, goes_left)
+                    _take_range(split, cells, sums[CODES, at] if thinned else int64(at) + 1, goes_left)
     if split.feature < 0:
-        _take_categories(split, sums[_CODES][:0], int64(0), int64(1))
-    if begin < end:
-        _describe(histogram, features[best], rules, node, split)
+        _take_categories(split, sums[CODES][:0], int64(0), int64(1))
+    _describe(histogram, features[best], rules, node, split)

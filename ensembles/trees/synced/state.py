@@ -26,14 +26,15 @@ def _fields(**kinds: str) -> np.dtype:
 RULES = _fields(
     f8="min_hessian min_gain l1 l2 category_l2 max_step rate gradient_unit hessian_unit",
     i8="max_depth max_leaves by_level min_rows tried cuts allowed constrained count_bits packed dithered key replaying "
-    "first_feature last_feature batch threads",
+    "batch threads stretches_a_panel",
 )
-"""This participant searches `first_feature` up to `last_feature`, and expands `batch` nodes a step."""
+"""A step expands `batch` nodes. Unless `stretches_a_panel` is 0, each panel holds so many of the first stretches."""
 
-PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size summed")
+PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size summed eager")
 """Counts of what is in use: `waiting` in the heap, `free` histogram slots, and `size` splits in the finished tree.
 
-`summed` says whether a shard has already added its rows to this step's histograms.
+`summed` says whether a shard has already added its rows to this step's histograms. In an `eager` step, a thread
+that builds a whole panel of a node searches it too, while it is in the cache.
 """
 
 FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code")
@@ -79,7 +80,8 @@ class Growth(NamedTuple):
     splits: Records  # SPLIT, by node
     heap: np.ndarray  # int64: the leaves that could split
     jobs: Records  # JOB
-    candidates: Records  # (2 * jobs, runs of features) SPLIT
+    stretches: np.ndarray  # int64: the first feature of each task of this participant's search, and then the end
+    candidates: Records  # (2 * jobs, stretches) SPLIT
     histograms: np.ndarray  # (slots, planes, cells, 2) int64. The first slots are the threads' own.
     free: np.ndarray  # int64 slots
     marks: np.ndarray  # (jobs, panels) int64: whether that part of a histogram is empty, filled or being written

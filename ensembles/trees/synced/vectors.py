@@ -1,5 +1,6 @@
 """The operations on eight lanes that growing a tree needs, beyond those of `lanes`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from silvics.ensembles.intrinsics import I8, I32, I64, _call, _emitter
-from silvics.ensembles.lanes import Lanes, _comparison, _define, _load, _repeated
+from silvics.ensembles.lanes import Lanes, _arithmetic, _comparison, _define, _load, _part, _repeated
 
 LANES = 8
 _WORDS, _FLOATS = ir.VectorType(I64, LANES), ir.VectorType(ir.DoubleType(), LANES)
@@ -115,18 +116,23 @@ def floats(_: Any, words: Any) -> Any:
     return Lanes(types.float64)(words), lower
 
 
-@intrinsic
-def highest(_: Any, values: Any) -> Any:
-    """Of eight floats, none of them NaN."""
+def _reducer(combine: Callable[..., Any]) -> Any:
+    """A function that combines eight lanes by halves, so in the same order on any CPU."""
 
-    def emit(builder: Any, values: Any) -> Any:
-        for step in (4, 2, 1):
-            turned = _shuffled(builder, values, values, [at ^ step for at in range(LANES)])
-            values = _keeping(">")(builder, types.float64, values, turned)
-        return builder.extract_element(values, I32(0))
+    def reduce(_: Any, values: Any) -> Any:
+        def emit(builder: Any, vector: Any) -> Any:
+            for half in (4, 2, 1):
+                vector = combine(
+                    builder, values.dtype, _part(builder, vector, 0, half), _part(builder, vector, half, half)
+                )
+            return builder.extract_element(vector, I32(0))
 
-    return types.float64(values), _emitter(emit)
+        return values.dtype(values), _emitter(emit)
 
+    return intrinsic(reduce)
+
+
+highest, summed = _reducer(_keeping(">")), _reducer(_arithmetic(("add", "fadd")))
 
 _BYTES = ir.VectorType(I8, 2 * LANES)
 _SET_BITS = np.argsort(~np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), kind="stable")

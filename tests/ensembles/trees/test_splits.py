@@ -54,3 +54,14 @@ def test_histograms_of_billions_of_rows_give_the_right_split():
     one = np.array([[[[0, 0], [-rows * unit, rows * unit], [-rows * unit, rows * unit], [rows * unit, rows * unit]]]])
     split = best_split(2 * one[0, 0], gradient_unit=1 / unit, hessian_unit=1 / unit)
     assert (split["cut"], split["covers"].tolist(), split["values"].tolist()) == (2, [2e9, 1e9], [1, -1])
+
+
+@given(st.integers(0, 2**32), st.booleans())
+def test_the_bound_spares_no_feature_that_could_win(seed, categorical):
+    rng = np.random.default_rng(seed)
+    cells = np.column_stack([rng.integers(-50, 50, 11) + rng.integers(-99, 99), rng.integers(0, 30, 11)])
+    cells[rng.random(11) < rng.random()] = 0
+    settings = dict(zip(("l1", "l2", "category_l2"), rng.choice([0, 1, 40], 3)))
+    split = best_split(cells, categorical, **settings)
+    barely = best_split(cells, categorical, **settings, min_gain=np.nextafter(split["gain"], 0))
+    assert barely.tobytes() == split.tobytes()
