@@ -224,9 +224,9 @@ def _from_library(values: Any) -> _Column:
         values = values.to_list()
     if comes_from(values, "pandas", "Series", "Index"):
         values = values.array
-    if comes_from(values, "pandas", "Categorical") and _is_range(values.categories):
-        values = values.rename_categories([str(category) for category in values.categories])
-    elif comes_from(values, "pandas.arrays", *_NUMPY_BACKED) and not values.dtype.name.startswith("str"):
+    if comes_from(values, "pandas", "Categorical"):
+        return _from_categorical(values)
+    if comes_from(values, "pandas.arrays", *_NUMPY_BACKED) and not values.dtype.name.startswith("str"):
         values = np.asarray(values)
     array = pa.array(values, from_pandas=True)
     untyped = not hasattr(values, "dtype") or values.dtype.name == "object"
@@ -239,8 +239,15 @@ def _has_several_types(cells: Any, array: _Column) -> bool:
     return len(set(map(type, compress(cells, array.is_valid().to_pylist())))) > 1
 
 
-def _is_range(categories: Any) -> bool:
-    return categories.dtype.name.startswith(("interval", "period"))
+def _from_categorical(values: Any) -> pa.DictionaryArray:
+    """Arrow's own conversion makes a Series and checks every code, which takes several times as long."""
+    categories, codes = values.categories, np.ascontiguousarray(values.codes)
+    is_range = categories.dtype.name.startswith(("interval", "period"))
+    labels = _from_library([str(category) for category in categories] if is_range else categories)
+    labels = labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels
+    present = pa.py_buffer(np.packbits(codes >= 0, bitorder="little")) if codes.min(initial=0) < 0 else None
+    kind = pa.dictionary(_ARROW_TYPES[codes.dtype], labels.type, values.ordered)
+    return pa.DictionaryArray.from_buffers(kind, len(codes), [present, pa.py_buffer(codes)], labels)
 
 
 def _from_cells(cells: list[Any], as_labels: bool) -> pa.Array | None:

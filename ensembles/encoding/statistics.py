@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from silvics.ensembles.encoding import values
 from silvics.ensembles.encoding.encoder import Column
@@ -13,6 +14,7 @@ from silvics.ensembles.encoding.passes import batches, over_training_rows
 from silvics.ensembles.encoding.plan import Plan
 from silvics.ensembles.encoding.profile import Profile
 from silvics.ensembles.encoding.target import Target
+from silvics.ensembles.kernels import kernel
 from silvics.ensembles.site import Piece, Site, all_sum
 
 _SMOOTHING_ROWS = 20
@@ -66,12 +68,10 @@ class Statistics:
             for first, raw in batches(site, piece, reads, "statistics"):
                 batch = plan.extended(raw)
                 y, weights = target.read(batch, piece.source, first, unseen=True)
-                folds = self.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first)).astype(np.int64)
-                terms = [term * (weights > 0) for term in self._terms(np.where(weights > 0, y, self.profile.lowest))]
+                folds = self.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first))
+                terms = np.stack(self._terms(np.where(weights > 0, y, self.profile.lowest))) * (weights > 0)
                 for column, table in zip(columns, sums):
-                    cells = folds * table.shape[2] + values.entries(batch.column(column.name), column.vocabulary)
-                    for plane, term in zip(table, terms):
-                        np.add.at(plane.reshape(-1), cells, term)
+                    _add_terms(terms, folds, values.entries(batch.column(column.name), column.vocabulary), table)
         return sums
 
     def _smoothed(self, sums: np.ndarray) -> list[Means]:
@@ -87,3 +87,10 @@ class Statistics:
             return [Means(f"mean {self.target.name}", table[0], table[1:])]
         labels = [f"share of {self.target.classes[index].as_py()}" for index in self._classes()]
         return [Means(label, table[0], table[1:]) for label, table in zip(labels, tables)]
+
+
+@kernel
+def _add_terms(terms: np.ndarray, folds: np.ndarray, entries: np.ndarray, sums: np.ndarray) -> None:
+    for plane in range(len(terms)):
+        for row in range(uint64(entries.size)):
+            sums[plane, folds[row], uint64(entries[row])] += terms[plane, row]

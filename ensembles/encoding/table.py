@@ -1,13 +1,13 @@
 """The binned table: each piece of the rows as a shard of byte codes, which its participant keeps across attempts."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from silvics.ensembles.card import DataSummary
 from silvics.ensembles.data import Batch
-from silvics.ensembles.encoding.blocks import spans, starts_of
+from silvics.ensembles.encoding.cells import Cells, sort_out
 from silvics.ensembles.encoding.design import Encoding
 from silvics.ensembles.encoding.encoded import Encoded
 from silvics.ensembles.encoding.folds import HELD_BACK, UNUSED
@@ -18,14 +18,6 @@ from silvics.ensembles.threads import spread
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 
 BYTES_A_ROW = 13  # beside the codes: y, weight and fold
-
-
-class Cells(NamedTuple):
-    """The cells of sparse features that are not zero, in order of feature and then row."""
-
-    features: np.ndarray  # int32
-    rows: np.ndarray  # int32
-    codes: np.ndarray  # uint8
 
 
 @dataclass(eq=False)
@@ -86,7 +78,7 @@ def shard_of(
         tables = encoding.encoder.tables | (encoding.crossed if piece.part == 0 else {})
         binner = _Binner(site, plan, encoding, encoding.layout.coded(tables), continued, shard)
         parts = spread(binner.fill, stretches(piece, len(plan.reads), site.threads), site.threads)
-        shard.cells = _joined([cells for part in parts for cells in part], len(encoding.layout), space)
+        shard.cells = Cells.joined([cells for part in parts for cells in part], len(encoding.layout), space)
         space.rest()
         held["shard"] = shard
     return held["shard"]
@@ -136,26 +128,13 @@ class _Binner:
 
     def _place(self, encoded: Encoded, rows: slice) -> list[Cells]:
         """Write the dense features' codes, and return the cells of any sparse ones."""
-        layout, table, length = self.encoding.layout, encoded.sparse, rows.stop - rows.start
-        dense, sparse = self.shard.codes[:, rows], np.flatnonzero(layout.sparse)
-        if table is None and not len(sparse):
-            self._write(encoded, self.shard.codes.reshape(-1), np.arange(len(layout)) * len(self.shard) + rows.start)
+        layout, table, dense = self.encoding.layout, encoded.sparse, self.shard.codes
+        if table is None and not layout.sparse.any():
+            self._write(encoded, dense.reshape(-1), np.arange(len(layout)) * len(self.shard) + rows.start)
             return []
-        places = np.arange(len(layout) + 1) * length if table is None else table.starts
-        codes = np.empty(places[-1], np.uint8)
-        self._write(encoded, codes, places)
-        if table is None:
-            codes = codes.reshape(len(layout), length)
-            dense[:], codes = codes[~layout.sparse], codes[sparse]
-            owners, within = np.divmod(np.flatnonzero(codes != layout.zero_codes[sparse, None]), length)
-            return [Cells(sparse[owners], within + rows.start, codes[owners, within])]
-        assert table.rows is not None
-        owners = table.owners()
-        stays, place = layout.sparse[owners], np.cumsum(~layout.sparse) - 1
-        dense[:] = layout.zero_codes[~layout.sparse, None]
-        dense[place[owners[~stays]], table.rows[~stays]] = codes[~stays]
-        stays &= codes != layout.zero_codes[owners]
-        return [Cells(owners[stays], table.rows[stays] + rows.start, codes[stays])]
+        starts = np.arange(len(layout) + 1) * (rows.stop - rows.start) if table is None else table.starts
+        self._write(encoded, codes := np.empty(starts[-1], np.uint8), starts)
+        return [sort_out(layout, codes, starts, None if table is None else table.rows, dense, rows)]
 
     def _write(self, encoded: Encoded, out: np.ndarray, places: np.ndarray) -> None:
         """The codes of feature f go to `out[places[f]:]`."""
@@ -164,16 +143,3 @@ class _Binner:
             out[places[feature] :][: len(codes)] = codes
         for block in encoded.blocks(np.delete(np.arange(len(self.encoding.layout)), looked_up)):
             self.encoding.layout.write_codes(block, out, places)
-
-
-def _joined(parts: list[Cells], features: int, space: Space) -> Cells:
-    """Parts in order of row, each in order of feature, as one in order of feature."""
-    size = sum(len(part.codes) for part in parts)
-    cells = Cells(space.empty(size, np.int32), space.empty(size, np.int32), space.empty(size, np.uint8))
-    counts = [np.diff(part.features.searchsorted(np.arange(features + 1))) for part in parts]
-    starts = starts_of(sum(counts, np.zeros(features, np.int64)))
-    for part, sizes in zip(parts, counts):
-        places, starts = spans(starts, sizes), starts + sizes
-        for out, array in zip(cells, part):
-            out[places] = array
-    return cells

@@ -197,7 +197,8 @@ def _canonical_numbers(array: pa.Array) -> pa.Array:
 
 def distinct(arrays: Sequence[pa.Array]) -> pa.Array:
     """The sorted, canonical, non-null values in some parts of a column, which may differ in type."""
-    parts = [part for array in arrays if len(part := _unique(array).drop_null())]
+    parts = [part.drop_null() if part.null_count else part for part in map(_unique, arrays)]
+    parts = [part for part in parts if len(part)]
     if not parts:
         return pa.nulls(0)
     types = {part.type for part in parts}

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
+from silvics.ensembles.encoding.cells import Cells
 from silvics.ensembles.encoding.folds import UNUSED
-from silvics.ensembles.encoding.table import Cells, Shard, Table
+from silvics.ensembles.encoding.table import Shard, Table
 from silvics.ensembles.site import Group, Space, gather
 from silvics.ensembles.tuning.gauge import trains
 
@@ -46,11 +47,12 @@ def for_training(table: Table, trained_rows: int) -> Table:
 def copies(group: Group, table: Table, count: int) -> list[Table]:
     """All participants' rows as one shard in memory, shared by this many tables that each hold their own state."""
     parcels = gather(group, [_twin(shard, _Memory()) for shard in table.shards])
-    whole = _joined(sorted((shard for parcel in parcels for shard in parcel), key=lambda shard: shard.start))
+    shards = sorted((shard for parcel in parcels for shard in parcel), key=lambda shard: shard.start)
+    whole = _joined(shards, len(table.encoding.layout))
     return [replace(table, shards=[_twin(whole, whole.space)]) for _ in range(count)]
 
 
-def _joined(shards: Sequence[Shard]) -> Shard:
+def _joined(shards: Sequence[Shard], features: int) -> Shard:
     def along_rows(name: str) -> np.ndarray:
         return np.concatenate([getattr(shard, name) for shard in shards], axis=-1)
 
@@ -58,7 +60,5 @@ def _joined(shards: Sequence[Shard]) -> Shard:
     offsets = None if shards[0].offsets is None else along_rows("offsets")
     whole = Shard(0, 0, _Memory(), offsets=offsets, held={}, **arrays)
     placed = [shard.cells._replace(rows=shard.cells.rows + np.int32(shard.start)) for shard in shards]
-    cells = Cells._make(map(np.concatenate, zip(*placed)))
-    order = np.argsort(cells.features, kind="stable")
-    whole.cells = Cells._make(part[order] for part in cells)
+    whole.cells = Cells.joined([cells for cells in placed if len(cells.codes)], features, whole.space)
     return whole

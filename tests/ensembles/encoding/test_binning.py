@@ -144,3 +144,20 @@ def test_shards_hold_the_codes_of_the_encoder_s_values_on_any_threads(monkeypatc
         numbers = encoding.encoder.ragged(Batch(table), encoding.crossed, shard.folds).dense()
         for codes, row, edges in zip(shard.codes, numbers, np.split(encoding.layout.edges, encoding.layout.starts[1:])):
             np.testing.assert_array_equal(codes, np.where(np.isnan(row), 0, edges.searchsorted(row) + 1))
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_cells_and_columns_together_hold_every_code(form, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = lumpy(rng, 2000, 60) * (rng.random((2000, 60)) < np.linspace(0.01, 0.3, 60))
+    x[:, :30] = np.nan_to_num(x[:, :30])
+    source, found = open_source(form(x), beside={"y": rng.normal(size=2000)}), []
+    monkeypatch.setattr(passes, "_LEAST_CELLS", 1000)
+    sites.run(lambda site: found.append(Fit(Recipe("y", "boosting"), source).table(site)), [source], threads=3)
+    encoding, (shard,) = found[0].encoding, found[0].shards
+    layout, cells = encoding.layout, shard.cells
+    codes = np.array(list(layout.coded(dict(enumerate(x.T[encoding.encoder.matrix_columns]))).values()))
+    assert 0 < layout.sparse.sum() < len(layout)
+    np.testing.assert_array_equal(shard.codes, codes[~layout.sparse])
+    others = np.nonzero((codes != layout.zero_codes[:, None]) & layout.sparse[:, None])
+    np.testing.assert_equal(tuple(cells), (*others, codes[others]))
