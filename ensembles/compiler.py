@@ -7,8 +7,24 @@ function is only tidied, and the rest is done once, in the kernel that Python ca
 from types import SimpleNamespace
 from typing import Any
 
+from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+
+_IDLE_PASSES = {
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.RewriteDynamicRaises,
+    untyped_passes.MakeFunctionToJitFunction,
+    untyped_passes.InlineInlinables,
+    untyped_passes.FindLiterallyCalls,
+    untyped_passes.LiteralUnroll,
+    untyped_passes.LiteralPropagationSubPipelinePass,
+    typed_passes.NopythonRewrites,
+}
+"""Kernels hold no `with`, `raise`, closure, comprehension or array expression, and name a record's fields by dots."""
+_COUNTING_PASSES = {typed_passes.IRLegalization, typed_passes.AnnotateTypes}
+"""The first releases each variable after its last use, which only matters to reference counts. The second needs it."""
 
 
 class _Outer(JITCodeLibrary):
@@ -41,4 +57,8 @@ class KernelCompiler(Compiler):
         library = _Inner if self.state.flags.no_cpython_wrapper else _Outer
         self.state.library = library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         self.state.library.enable_object_caching()
-        return super().define_pipelines()
+        (pipeline,) = super().define_pipelines()
+        idle = _IDLE_PASSES if self.state.flags.nrt else _IDLE_PASSES | _COUNTING_PASSES
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in idle]
+        pipeline.finalize()
+        return [pipeline]
