@@ -62,7 +62,7 @@ class Layout:
         """Some features' tables of values as tables of codes, so that looking a row up also bins it."""
         if not tables:
             return {}
-        block = Block.of_columns(np.array(list(tables)), [table.ravel() for table in tables.values()])
+        block = Block.of_tables(tables)
         out, places = np.empty(len(block.values), np.uint8), np.zeros(len(self), np.int64)
         places[block.features] = block.starts
         self.write_codes(block, out, places)

@@ -1,6 +1,6 @@
 """Some features' values as kernels read them: where they lie, whether in a matrix, in columns or sparse."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -48,6 +48,11 @@ class Block(NamedTuple):
     @staticmethod
     def of_columns(features: np.ndarray, columns: Sequence[np.ndarray]) -> "Block":
         return Block.packed(features, np.array([len(column) for column in columns]), np.concatenate(columns))
+
+    @staticmethod
+    def of_tables(tables: Mapping[int, np.ndarray]) -> "Block":
+        """All the entries in some features' tables."""
+        return Block.of_columns(np.array(list(tables)), [table.ravel() for table in tables.values()])
 
     @staticmethod
     def empty(features: int) -> "Block":

@@ -1,6 +1,6 @@
 """From a profile to an encoding: which columns are kept, the features of each, and their bins."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,10 +78,10 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
         encoder, crossed, left_out = recipe.start_from.encoder, {}, {}
     most_bins = settings.max_bins if isinstance(settings, TreeSettings) else MOST_CODES
     bins = min(most_bins, max(8, _MOST_CELLS // len(encoder.features)))
+    tables = {at: table for at, table in (encoder.tables | crossed).items() if table.size <= bins}
     encoded = Encoded(encoder, sample, crossed, folds.of_rows(sample, found.positions[0]) if crossed else None)
-    sampled = _distributions(site, encoder, encoded, len(sample), bins)
-    listed = _listed(encoder, found.numbers, numeric, bins)
-    layout = _layout(encoder, sampled, listed, len(sample))
+    sampled = _distributions(site, encoder, encoded, len(sample), tables.keys(), bins)
+    layout = _layout(encoder, sampled, _listed(encoder, found.numbers, numeric, tables, bins), len(sample))
     if not isinstance(settings, Boosting | AdaBoost) or layout.sparse.sum() < _LEAST_SPARSE:
         layout = replace(layout, sparse=np.zeros(len(layout), bool))
     summary = summarise(encoder, target, found, rows, sampled, nulls, plan.left_out | left_out)
@@ -153,26 +153,30 @@ def _varies(numbers: np.ndarray) -> bool:
 def _counts(counts: Counts, column: Column) -> np.ndarray:
     """Nulls and unseen categories count as the rarest."""
     assert counts.counts is not None
-    return np.append(counts.counts[values.codes(column.vocabulary, counts.labels)], 0).astype(np.float64)
+    whole = column.vocabulary is counts.labels
+    return np.append(counts.counts if whole else counts.counts[values.codes(column.vocabulary, counts.labels)], 0.0)
 
 
-def _distributions(site: Site, encoder: Encoder, sample: Encoded, rows: int, bins: int) -> Distributions:
-    """Of the features that are not categories. All participants hold the sample, so each sorts only a share."""
-    features = np.flatnonzero([not feature.categorical for feature in encoder.features])
-    own, threads = sample.runs(features)[site.group.rank :: site.group.size], site.threads
-    found = spread(
-        lambda run: Distributions.of(sample.block(run), bins), own, threads_for(rows, 2 * len(features), threads)
-    )
+def _distributions(
+    site: Site, encoder: Encoder, sample: Encoded, rows: int, listed: Container[int], bins: int
+) -> Distributions:
+    """Of the features that are neither categories nor listed. Each participant sorts only a share of the sample."""
+    features = np.flatnonzero([not (f.categorical or at in listed) for at, f in enumerate(encoder.features)])
+    own = sample.runs(features)[site.group.rank :: site.group.size]
+    threads = threads_for(rows, encoder.columns, site.threads)
+    found = spread(lambda run: Distributions.of(sample.block(run), bins), own, threads)
     return Distributions.joined(gather(site.group, Distributions.joined(found)))
 
 
-def _listed(encoder: Encoder, few: Few, numeric: list[str], bins: int) -> Distributions:
-    """A column with few values is cut by all of them, so that one that the sample missed still has its bin."""
+def _listed(encoder: Encoder, few: Few, numeric: list[str], tables: dict[int, np.ndarray], bins: int) -> Distributions:
+    """A feature with few values is cut by all of them, so that one that the sample missed still has its bin."""
     places: dict[str | None, int] = {numeric[at]: at for at in np.flatnonzero(few.counts() <= bins).tolist()}
     columns = np.array([places.get(name, -1) for name in encoder.value_columns])
     features = np.flatnonzero(columns >= 0)
     starts, sizes = few.distinct.starts[columns[features]], few.distinct.sizes[columns[features]]
-    return Distributions.of(Block.packed(features, sizes, few.distinct.values[spans(starts, sizes)]), bins)
+    blocks = [Block.packed(features, sizes, few.distinct.values[spans(starts, sizes)])]
+    blocks += [Block.of_tables(tables)] if tables else []
+    return Distributions.joined([Distributions.of(block, bins) for block in blocks])
 
 
 def _layout(encoder: Encoder, sampled: Distributions, listed: Distributions, rows: int) -> Layout:

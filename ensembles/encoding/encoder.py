@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ class Encoder:
     def tables(self) -> dict[int, np.ndarray]:
         """The table of each feature that is looked up by category. That of the category itself holds its code."""
         return {
-            index: np.append(np.arange(len(vocabulary)), np.nan) if feature.table is None else feature.table
+            index: _own_codes(len(vocabulary)) if feature.table is None else feature.table
             for index, feature in enumerate(self.features)
             if (vocabulary := self.columns[feature.column].vocabulary) is not None
         }
@@ -176,6 +176,11 @@ class Precoded(Encoder):
     @cached_property
     def matrix_columns(self) -> np.ndarray:
         return np.arange(len(self.features))
+
+
+@cache
+def _own_codes(categories: int) -> np.ndarray:
+    return np.append(np.arange(categories), np.nan)
 
 
 def _needed_with(others: list[str]) -> str:

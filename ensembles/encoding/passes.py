@@ -9,21 +9,26 @@ import pyarrow as pa
 
 from silvics.ensembles.data import SHARED_POOL, Batch
 from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.encoder import Column
+from silvics.ensembles.encoding.kinds import Kind
 from silvics.ensembles.site import Piece, Site
 from silvics.ensembles.threads import spread
 
 T = TypeVar("T")
 _SPARSE_CELLS = 1 << 20
 _LEAST_CELLS = 1 << 20  # in less work than this, threads mostly wait for each other's Python
+_COLUMNS_APART = 32  # that are not plain numbers: the Python for so many takes as long as those cells do
 _CELLS_A_ROW = 8  # what its target, weight and draws cost
 
 
-def threads_for(rows: int, columns: int, threads: int) -> int:
+def threads_for(rows: int, columns: Sequence[Column], threads: int) -> int:
     """How many of the threads repay their start on a pass over such a table."""
-    return max(1, min(threads, rows, rows * (columns + _CELLS_A_ROW) // _LEAST_CELLS))
+    apart = sum(column.kind != Kind.NUMBER for column in columns)
+    least = _LEAST_CELLS * (1 + apart / _COLUMNS_APART)
+    return max(1, min(threads, rows, int(rows * (len(columns) + _CELLS_A_ROW) / least)))
 
 
-def stretches(piece: Piece, columns: int, threads: int) -> list[Piece]:
+def stretches(piece: Piece, columns: Sequence[Column], threads: int) -> list[Piece]:
     """The piece cut into a run of rows for each thread."""
     rows = piece.source.rows
     count = threads_for(rows, columns, threads)
@@ -74,7 +79,7 @@ def batches(
         first += len(batch)
 
 
-def over_training_rows(site: Site, columns: int, function: Callable[[list[Piece]], T]) -> list[T]:
+def over_training_rows(site: Site, columns: Sequence[Column], function: Callable[[list[Piece]], T]) -> list[T]:
     """Deal the training rows to the threads, and call `function` with each thread's share. It runs at least once."""
     parts = [part for piece in site.pieces if piece.part == 0 for part in stretches(piece, columns, site.threads)]
     threads = max(1, min(site.threads, len(parts)))

@@ -49,7 +49,7 @@ def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
     share = sample_rows(len(plan.candidates)) / rows
     numeric = tuple(column for column in plan.candidates if column.kind != Kind.CATEGORY)
     reader = Encoder(numeric, tuple(Feature(column.name, index) for index, column in enumerate(numeric)))
-    local = over_training_rows(site, len(plan.reads), lambda pieces: _survey(site, pieces, recipe, plan, reader, share))
+    local = over_training_rows(site, plan.candidates, lambda pieces: _survey(site, pieces, recipe, plan, reader, share))
     whole = _merged(gather(site.group, _merged(local)))
     if share < 1 and 0 < whole.rows < rows / 4:  # most rows are unused, so the sample came out thin
         return profile(site, recipe, plan, whole.rows)

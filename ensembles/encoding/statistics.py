@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -42,8 +43,13 @@ class Statistics:
         """For each column. Sums are integers, so every participant gets the same bits."""
         if not columns:
             return []
-        local = over_training_rows(site, len(columns), lambda pieces: self._sums(site, pieces, plan, columns))
-        return [self._smoothed(all_sum(site.group, sum(parts[1:], parts[0]))) for parts in zip(*local)]
+        starts = [0, *accumulate(len(column.vocabulary or ()) + 1 for column in columns)]
+        local = over_training_rows(site, columns, lambda pieces: self._sums(site, pieces, plan, columns, starts))
+        tables = self._smoothed(all_sum(site.group, sum(local[1:], local[0])), starts[1])
+        return [
+            [Means(label, table[0, start:stop].copy(), table[1:, start:stop].copy()) for label, table in tables]
+            for start, stop in pairwise(starts)
+        ]
 
     def _classes(self) -> list[int]:
         counts = self.profile.labels.counts
@@ -58,10 +64,11 @@ class Statistics:
             return [np.ones(len(y), np.int64), np.rint((y - self.profile.lowest) / self._step()).astype(np.int64)]
         return [np.ones(len(y), np.int64), *((y == index).astype(np.int64) for index in self._classes())]
 
-    def _sums(self, site: Site, pieces: Sequence[Piece], plan: Plan, columns: Sequence[Column]) -> list[np.ndarray]:
-        """For each column, (1 + statistics, folds, categories + 1): row counts, then sums."""
-        depth = len(self._terms(np.empty(0)))
-        sums = [np.zeros((depth, len(self.folds), len(column.vocabulary or ()) + 1), np.int64) for column in columns]
+    def _sums(
+        self, site: Site, pieces: Sequence[Piece], plan: Plan, columns: Sequence[Column], starts: list[int]
+    ) -> np.ndarray:
+        """(1 + statistics, folds, entries): row counts, then sums. Each column's entries lie from its start."""
+        sums = np.zeros((len(self._terms(np.empty(0))), len(self.folds), starts[-1]), np.int64)
         target, rule = self.target, self.folds.rule
         reads = plan.reads_for(*(column.name for column in columns), target.name, target.weight, rule.key, rule.time)
         for piece in pieces:
@@ -70,27 +77,25 @@ class Statistics:
                 y, weights = target.read(batch, piece.source, first, unseen=True)
                 folds = self.folds.of_rows(batch, np.arange(len(batch)) + (piece.start + first))
                 terms = np.stack(self._terms(np.where(weights > 0, y, self.profile.lowest))) * (weights > 0)
-                for column, table in zip(columns, sums):
-                    _add_terms(terms, folds, values.entries(batch.column(column.name), column.vocabulary), table)
+                for column, start in zip(columns, starts):
+                    _add_terms(terms, folds, values.entries(batch.column(column.name), column.vocabulary), start, sums)
         return sums
 
-    def _smoothed(self, sums: np.ndarray) -> list[Means]:
-        """A category with few rows stays near the overall mean."""
-        views = np.vstack([np.ones(len(self.folds), bool), self.folds.informs()])
-        counts, *totals = np.stack([sums[:, view].sum(axis=1) for view in views], axis=1)
+    def _smoothed(self, sums: np.ndarray, first_entries: int) -> list[tuple[str, np.ndarray]]:
+        """Each statistic's label and (1 + folds, entries) means. A rare category stays near the overall mean."""
+        views = np.vstack([np.ones(len(self.folds), bool), self.folds.informs()]).astype(np.int64)
+        counts, (rows, *totals) = views @ sums[0], sums[:, :, :first_entries].sum(axis=(1, 2))
         tables = [
-            (total + _SMOOTHING_ROWS * (total[0].sum() / counts[0].sum())) / (counts + _SMOOTHING_ROWS)
-            for total in totals
+            (views @ plane + _SMOOTHING_ROWS * (total / rows)) / (counts + _SMOOTHING_ROWS)
+            for plane, total in zip(sums[1:], totals)
         ]
         if self.target.classes is None:
-            table = tables[0] * self._step() + self.profile.lowest
-            return [Means(f"mean {self.target.name}", table[0], table[1:])]
-        labels = [f"share of {self.target.classes[index].as_py()}" for index in self._classes()]
-        return [Means(label, table[0], table[1:]) for label, table in zip(labels, tables)]
+            return [(f"mean {self.target.name}", tables[0] * self._step() + self.profile.lowest)]
+        return list(zip((f"share of {self.target.classes[index].as_py()}" for index in self._classes()), tables))
 
 
 @kernel
-def _add_terms(terms: np.ndarray, folds: np.ndarray, entries: np.ndarray, sums: np.ndarray) -> None:
+def _add_terms(terms: np.ndarray, folds: np.ndarray, entries: np.ndarray, start: int, sums: np.ndarray) -> None:
     for plane in range(len(terms)):
         for row in range(uint64(entries.size)):
-            sums[plane, folds[row], uint64(entries[row])] += terms[plane, row]
+            sums[plane, folds[row], uint64(start + entries[row])] += terms[plane, row]

@@ -77,7 +77,7 @@ def shard_of(
         )
         tables = encoding.encoder.tables | (encoding.crossed if piece.part == 0 else {})
         binner = _Binner(site, plan, encoding, encoding.layout.coded(tables), continued, shard)
-        parts = spread(binner.fill, stretches(piece, len(plan.reads), site.threads), site.threads)
+        parts = spread(binner.fill, stretches(piece, plan.candidates, site.threads), site.threads)
         shard.cells = Cells.joined([cells for part in parts for cells in part], len(encoding.layout), space)
         space.rest()
         held["shard"] = shard

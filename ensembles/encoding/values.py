@@ -22,6 +22,7 @@ _WHOLE_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
 _FEW_ROWS = 32  # up to here, a kept Python dict beats the hash table that Arrow builds for each call
 _MANY_ROWS = 1024  # from here, it pays to look whether a column holds only small whole numbers
 _positions: dict[int, dict[Any, int]] = {}
+_translations: dict[int, tuple[pa.Array, np.ndarray]] = {}
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -232,8 +233,21 @@ def tally(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def entries(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
     """Each value's entry in a table by category that has one more, for nulls and unseen values."""
     if len(array) > _FEW_ROWS and _repeats(array):
-        return _expanded(entries(array.dictionary, vocabulary), array, len(vocabulary))
+        return _expanded(_translated(array.dictionary, vocabulary), array, len(vocabulary))
     return np.minimum(codes(array, vocabulary).view(np.uint32), len(vocabulary), dtype=np.intp)
+
+
+def _translated(dictionary: pa.Array, vocabulary: pa.Array) -> np.ndarray:
+    """A dictionary's `entries`. Those of a vocabulary's last one are kept, since batches mostly share theirs."""
+    last = _translations.get(id(vocabulary))
+    if last is not None and last[0].equals(dictionary):
+        return last[1]
+    found = entries(dictionary, vocabulary)
+    if dictionary.type in TEXT_TYPES and dictionary is not vocabulary:  # numbers may lie in an array that changes
+        _translations[id(vocabulary)] = dictionary, found
+        if last is None:
+            weakref.finalize(vocabulary, _translations.pop, id(vocabulary), None)
+    return found
 
 
 def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:

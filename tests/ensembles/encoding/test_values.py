@@ -136,3 +136,10 @@ def test_nested_and_changed_columns_are_refused_by_name():
         check_kind("zip", pa.int64(), Kind.CATEGORY, pa.array(["007"]))
     check_kind("zip", pa.float32(), Kind.CATEGORY, pa.array([7]))
     check_kind("zip", pa.null(), Kind.NUMBER, None)
+
+
+def test_entries_follow_each_batch_s_own_dictionary():
+    vocabulary, indices = pa.array(["a", "b"]), pa.array([0, 1, 2, None] * 20)
+    for labels, expected in ("abc", [0, 1, 2, 2]), ("abc", [0, 1, 2, 2]), ("cba", [2, 1, 0, 2]):
+        array = pa.DictionaryArray.from_arrays(indices, list(labels))
+        assert values.entries(array, vocabulary).tolist() == expected * 20
