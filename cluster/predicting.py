@@ -12,9 +12,9 @@ from silvics.cluster.compute import Compute
 from silvics.cluster.rows.portions import positioned, shares, threads_each
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.encoding.encoder import require_column
+from silvics.ensembles.encoding.keys import key_hashes
 from silvics.ensembles.encoding.kinds import kind_of
 from silvics.ensembles.encoding.target import Truth
-from silvics.ensembles.encoding.values import key_hashes
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model
 from silvics.ensembles.site import Piece

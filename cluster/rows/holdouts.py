@@ -12,8 +12,9 @@ from silvics.cluster.rows.portions import pieces_of, positioned
 from silvics.cluster.rows.selection import has_label, joined, labelled_sample, mark
 from silvics.cluster.sources.subset import subset
 from silvics.ensembles.data import Batch, Source
+from silvics.ensembles.encoding.keys import key_hashes
 from silvics.ensembles.encoding.kinds import Kind, usable_kind
-from silvics.ensembles.encoding.values import key_hashes, numbers
+from silvics.ensembles.encoding.values import numbers
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.site import Piece
 

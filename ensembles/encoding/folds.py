@@ -6,6 +6,7 @@ import numpy as np
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.keys import key_hashes
 from silvics.ensembles.exact import stream, uniforms
 from silvics.ensembles.recipe import Folding
 from silvics.ensembles.records import record
@@ -59,7 +60,7 @@ def places_of(rule: Folding, draws: int, batch: Batch, positions: np.ndarray) ->
     """What rows are cut into folds by: their time, or else the stream of `draws` at their key or position."""
     if rule.time is not None:
         return _times(rule.time, batch)
-    return uniforms(draws, positions if rule.key is None else values.key_hashes(batch.column(rule.key)))
+    return uniforms(draws, positions if rule.key is None else key_hashes(batch.column(rule.key)))
 
 
 def _times(column: str, batch: Batch) -> np.ndarray:

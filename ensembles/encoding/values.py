@@ -1,4 +1,4 @@
-"""A column's values as numbers, category codes or hashes. The answers do not depend on how Arrow stores them."""
+"""A column's values as numbers or category codes. The answers do not depend on how Arrow stores them."""
 
 import weakref
 from collections.abc import Sequence
@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import uint64
 
 from silvics.ensembles.encoding.kinds import DTYPES, TEXT_TYPES, Kind, usable_kind  # stored models name `Kind` here
-from silvics.ensembles.exact import mix
-from silvics.ensembles.kernels import kernel
+from silvics.ensembles.encoding.storage import bits_of, cells_of, expanded, filled, indexed, repeats
 
 MISSING, UNSEEN = -1, -2
 
@@ -20,7 +18,6 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY_SECONDS = 86_400
 _WHOLE_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
 _FEW_ROWS = 32  # up to here, a kept Python dict beats the hash table that Arrow builds for each call
-_MANY_ROWS = 1024  # from here, it pays to look whether a column holds only small whole numbers
 _positions: dict[int, dict[Any, int]] = {}
 _translations: dict[int, tuple[pa.Array, np.ndarray]] = {}
 
@@ -40,85 +37,39 @@ def plain(array: pa.Array) -> pa.Array:
     return array.cast(pa.large_binary()) if isinstance(array, pa.BinaryViewArray) else array
 
 
-def _cells(array: pa.Array, dtype: np.dtype, width: int = 1) -> np.ndarray:
-    """A view of a fixed-width array's memory. What lies under a null is arbitrary."""
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array) * width, array.offset * width * dtype.itemsize)
-
-
-def _bits(array: pa.Array, buffer: int) -> np.ndarray:
-    if not len(array):
-        return np.empty(0, bool)
-    skipped, first = divmod(array.offset, 8)
-    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=skipped)
-    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)
-
-
-def _filled(values: np.ndarray, array: pa.Array, filler: float) -> np.ndarray:
-    """`values`, with `filler` wherever `array` is null."""
-    if not array.null_count:
-        return values
-    bits = np.dtype(f"i{values.itemsize}")  # masks, since `np.where` stumbles at every null that it did not expect
-    spare, kept = np.array(filler, values.dtype).view(bits), np.negative(_bits(array, 0).view(np.int8), dtype=bits)
-    kept &= values.view(bits) ^ spare
-    kept ^= spare
-    return kept.view(values.dtype)
-
-
-def _expanded(by_entry: np.ndarray, array: pa.DictionaryArray, filler: float) -> np.ndarray:
-    """A result for each entry of a dictionary, as a result for each row."""
-    indices = _cells(array.indices, DTYPES[array.indices.type.id])
-    return _filled(by_entry.take(indices, mode="clip"), array.indices, filler)
-
-
-def _repeats(array: pa.Array) -> bool:
-    """Whether it is cheaper to work on the array's dictionary than on its rows."""
-    return isinstance(array, pa.DictionaryArray) and 0 < len(array.dictionary) <= len(array)
-
-
-def _indexed(array: pa.Array) -> pa.Array:
-    """Small whole numbers, such as classes, are their own indices into a dictionary, and so need no hashing."""
-    if len(array) >= _MANY_ROWS and pa.types.is_integer(array.type):
-        highest = int(_cells(array, np.dtype(f"u{array.type.byte_width}")).max())
-        if highest < min(len(array) // 4, 1 << (array.type.bit_width - 1)):
-            return pa.DictionaryArray.from_arrays(array, pa.array(np.arange(highest + 1)), safe=False)
-    return array
-
-
 def numbers(array: pa.Array) -> np.ndarray:
     """Ordered values as float64 (float32 if stored so), with NaN for null. The result may be a read-only view."""
     if (dtype := DTYPES.get(array.type.id)) is not None:
-        values = _cells(array, dtype)
+        values = cells_of(array, dtype)
         if dtype.char not in "fd":
             values = values.astype(np.float64)
-        return _filled(values, array, np.nan)
-    if _repeats(array):
-        return _expanded(numbers(array.dictionary), array, np.nan)
+        return filled(values, array, np.nan)
+    if repeats(array):
+        return expanded(numbers(array.dictionary), array, np.nan)
     if array.null_count == len(array):
         return np.full(len(array), np.nan)
     if (inner := plain(array)) is not array:
         return numbers(inner)
     if pa.types.is_boolean(array.type):
-        return _filled(_bits(array, 1).astype(np.float64), array, np.nan)
+        return filled(bits_of(array, 1).astype(np.float64), array, np.nan)
     if pa.types.is_decimal(array.type):
         return _decimals(array)
     seconds, fraction = _seconds(array)
-    return _filled(seconds + fraction, array, np.nan)
+    return filled(seconds + fraction, array, np.nan)
 
 
 def _decimals(array: pa.Array) -> np.ndarray:
     """The nearest float to each decimal. Arrow's own cast can be a bit off, so that 0.35 is not 0.35."""
     if array.type.bit_width == 128 and 0 <= array.type.scale <= 22:
-        low, high = _cells(array, np.dtype(np.int64), 2).reshape(-1, 2).T
+        low, high = cells_of(array, np.dtype(np.int64), 2).reshape(-1, 2).T
         if (high == low >> 63).all() and low.min() >= -(2**53) and low.max() <= 2**53:
-            return _filled(low / float(10**array.type.scale), array, np.nan)
+            return filled(low / float(10**array.type.scale), array, np.nan)
     return numbers(array.cast(pa.string()).cast(pa.float64()))
 
 
 def _seconds(array: pa.Array) -> tuple[np.ndarray, np.ndarray | float]:
     """Whole seconds and the fraction beyond them, kept apart so that every unit rounds alike."""
-    ticks = _cells(array, np.dtype(f"i{array.type.byte_width}")).astype(np.int64, copy=False)
+    ticks = cells_of(array, np.dtype(f"i{array.type.byte_width}")).astype(np.int64, copy=False)
     if pa.types.is_date32(array.type):
         return ticks * _DAY_SECONDS, 0.0
     per_second = _TICKS_A_SECOND["ms" if pa.types.is_date64(array.type) else array.type.unit]
@@ -136,7 +87,7 @@ def calendar(array: pa.Array, part: str) -> np.ndarray:
     array = plain(array)
     if array.null_count == len(array):
         return np.full(len(array), np.nan)
-    seconds = _filled(_seconds(array)[0], array, 0)
+    seconds = filled(_seconds(array)[0], array, 0)
     days = seconds // _DAY_SECONDS
     dates = days.view("M8[D]")
     match part:
@@ -154,7 +105,7 @@ def calendar(array: pa.Array, part: str) -> np.ndarray:
             values = (seconds - days * _DAY_SECONDS) // 3600
         case _:
             raise ValueError(f"There is no calendar part {part!r}.")
-    return _filled(values.astype(np.float64), array, np.nan)
+    return filled(values.astype(np.float64), array, np.nan)
 
 
 def _first_cast(array: pa.Array, types: Sequence[pa.DataType]) -> pa.Array | None:
@@ -219,12 +170,12 @@ def _unique(array: pa.Array) -> pa.Array:
 
 def tally(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The values that occur, with the rows that hold each. A dictionary may repeat one, and nulls may be left out."""
-    if not _repeats(array := _indexed(array if isinstance(array, pa.DictionaryArray) else canonical(array))):
+    if not repeats(array := indexed(array if isinstance(array, pa.DictionaryArray) else canonical(array))):
         counted = pc.value_counts(canonical(array))
         return counted.field("values"), counted.field("counts").to_numpy()
     size = len(array.dictionary)
-    indices = _cells(array.indices, DTYPES[array.indices.type.id]).astype(np.intp, copy=False)
-    rows = np.bincount(_filled(indices, array.indices, size), minlength=size)[:size]
+    indices = cells_of(array.indices, DTYPES[array.indices.type.id]).astype(np.intp, copy=False)
+    rows = np.bincount(filled(indices, array.indices, size), minlength=size)[:size]
     if rows.all():
         return plain(array.dictionary), rows
     return plain(array.dictionary).take(np.flatnonzero(rows)), rows[rows > 0]
@@ -232,8 +183,8 @@ def tally(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def entries(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
     """Each value's entry in a table by category that has one more, for nulls and unseen values."""
-    if len(array) > _FEW_ROWS and _repeats(array):
-        return _expanded(_translated(array.dictionary, vocabulary), array, len(vocabulary))
+    if len(array) > _FEW_ROWS and repeats(array):
+        return expanded(_translated(array.dictionary, vocabulary), array, len(vocabulary))
     return np.minimum(codes(array, vocabulary).view(np.uint32), len(vocabulary), dtype=np.intp)
 
 
@@ -254,9 +205,9 @@ def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
     """The position of each value in a canonical vocabulary, as int32, or MISSING or UNSEEN."""
     if len(array) <= _FEW_ROWS and array.type in TEXT_TYPES and pa.types.is_string(vocabulary.type):
         return _looked_up(array, vocabulary)
-    if _repeats(array):
-        return _expanded(codes(array.dictionary, vocabulary), array, MISSING)
-    if _repeats(values := _indexed(canonical(array))):
+    if repeats(array):
+        return expanded(codes(array.dictionary, vocabulary), array, MISSING)
+    if repeats(values := indexed(canonical(array))):
         return codes(values, vocabulary)
     if values.null_count == len(values):
         return np.full(len(values), MISSING, np.int32)
@@ -266,9 +217,9 @@ def codes(array: pa.Array, vocabulary: pa.Array) -> np.ndarray:
         return _looked_up(values, vocabulary)
     if values.type != vocabulary.type:
         encoded = values.dictionary_encode()
-        return _expanded(_looked_up(encoded.dictionary, vocabulary), encoded, MISSING)
+        return expanded(_looked_up(encoded.dictionary, vocabulary), encoded, MISSING)
     found = pc.index_in(values, value_set=vocabulary)
-    return _filled(_filled(_cells(found, np.dtype(np.int32)), found, UNSEEN), values, MISSING)
+    return filled(filled(cells_of(found, np.dtype(np.int32)), found, UNSEEN), values, MISSING)
 
 
 def _looked_up(values: pa.Array, vocabulary: pa.Array) -> np.ndarray:
@@ -279,46 +230,3 @@ def _looked_up(values: pa.Array, vocabulary: pa.Array) -> np.ndarray:
         _positions[id(vocabulary)] = positions
         weakref.finalize(vocabulary, _positions.pop, id(vocabulary), None)
     return np.array([positions.get(value, UNSEEN) for value in values.to_pylist()], np.int32)
-
-
-@kernel
-def _hash_texts(offsets: np.ndarray, content: np.ndarray, out: np.ndarray) -> None:
-    for row in range(out.size):
-        state = uint64(1)
-        for at in range(offsets[row], offsets[row + 1]):
-            state = mix(state, content[at])
-        out[row] = state
-
-
-def key_hashes(array: pa.Array) -> np.ndarray:
-    """An int64 hash of each value's text, so that the key 12 stays in its group as 12.0 or '12'. Null is 0."""
-    if _repeats(array):
-        return _expanded(key_hashes(array.dictionary), array, 0)
-    out = np.zeros(len(array), np.int64)
-    if array.null_count < len(array):
-        texts = _spelled(plain(array)).cast(pa.large_binary())
-        _, offsets, content = texts.buffers()
-        _hash_texts(_frozen(offsets, np.int64)[texts.offset :], _frozen(content, np.uint8), out)
-        return _filled(out, texts, 0)
-    return out
-
-
-def _frozen(buffer: pa.Buffer | None, dtype: type) -> np.ndarray:
-    """Always read-only, or the kernel would compile once for each kind of buffer."""
-    return np.frombuffer(memoryview(buffer or b"").toreadonly(), np.uint8).view(dtype)
-
-
-def _spelled(array: pa.Array) -> pa.Array:
-    """Each value as text, whatever the other values are."""
-    if usable_kind(array.type) is Kind.CATEGORY:
-        return array
-    if pa.types.is_integer(array.type):
-        return array.cast(pa.string())
-    values = numbers(array).astype(np.float64)
-    whole = values == np.floor(values)
-    if pa.types.is_decimal(array.type):
-        integers = array.cast(pa.decimal256(76, 0), safe=False)
-    else:
-        whole &= np.abs(values) < 2.0**63
-        integers = pa.array(np.where(whole, values, 0).astype(np.int64))
-    return pc.if_else(whole, integers.cast(pa.string()), pa.array(values, mask=np.isnan(values)).cast(pa.string()))

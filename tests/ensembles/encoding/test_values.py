@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from silvics.ensembles.encoding import values
+from silvics.ensembles.encoding.keys import key_hashes
 from silvics.ensembles.encoding.kinds import Kind, check_kind, kind_of
 from silvics.ensembles.encoding.values import MISSING, UNSEEN
 from silvics.ensembles.errors import InputError
@@ -42,7 +43,7 @@ def test_numbers_mean_the_same_in_every_type(arrow_type, copies):
         assert values.distinct([stored]).equals(pa.array([0, 3, 12]))
         assert values.codes(stored, pa.array([0, 3])).tolist() == [1, MISSING, 0, UNSEEN] * copies
         assert values.codes(stored, pa.array([0.5, 3.0])).tolist() == [1, MISSING, UNSEEN, UNSEEN] * copies
-        assert_array_equal(values.key_hashes(stored), values.key_hashes(pa.array(["3", None, "0", "12"] * copies)))
+        assert_array_equal(key_hashes(stored), key_hashes(pa.array(["3", None, "0", "12"] * copies)))
 
 
 @pytest.mark.parametrize("copies", [1, 20])
@@ -53,8 +54,8 @@ def test_text_means_the_same_in_every_type(arrow_type, copies):
         assert kind_of("x", stored.type) is Kind.CATEGORY
         assert values.distinct([stored]).equals(pa.array(["", "b", "é"]))
         assert values.codes(stored, pa.array(["", "é"])).tolist() == [1, MISSING, 0, UNSEEN] * copies
-        assert_array_equal(values.key_hashes(stored), values.key_hashes(pa.array(cells)))
-        assert len(set(values.key_hashes(stored))) == 4
+        assert_array_equal(key_hashes(stored), key_hashes(pa.array(cells)))
+        assert len(set(key_hashes(stored))) == 4
 
 
 def test_bytes_that_are_not_text_stay_bytes():
@@ -69,14 +70,14 @@ def test_long_ids_stay_exact(first):
     vocabulary = values.distinct([ids, pa.array([7])])
     assert vocabulary.to_pylist() == [7, first, first + 1]
     assert values.codes(ids, vocabulary).tolist() == [1, 2]
-    assert_array_equal(values.key_hashes(ids), values.key_hashes(pa.array([str(first), str(first + 1)])))
+    assert_array_equal(key_hashes(ids), key_hashes(pa.array([str(first), str(first + 1)])))
 
 
 def test_nan_is_null_minus_zero_is_zero_and_infinity_is_a_value():
     array = pa.array([np.nan, -0.0, np.inf, 0.0])
     assert values.canonical(array).to_pylist() == [None, 0, np.inf, 0]
     assert values.codes(array, values.distinct([array])).tolist() == [MISSING, 0, 1, 0]
-    assert values.key_hashes(array).tolist() == values.key_hashes(pa.array([None, 0, np.inf, 0])).tolist()
+    assert key_hashes(array).tolist() == key_hashes(pa.array([None, 0, np.inf, 0])).tolist()
 
 
 def test_booleans_are_numbers_but_stay_booleans_as_labels():
@@ -126,7 +127,7 @@ def test_wrapped_and_empty_columns():
     for blank in (pa.nulls(2), pa.nulls(2, pa.dictionary(pa.int8(), pa.string())), pa.nulls(0, pa.int64())):
         assert values.codes(blank, pa.array(["a"])).tolist() == [MISSING] * len(blank)
         assert np.isnan(values.numbers(blank)).sum() == len(blank)
-        assert values.key_hashes(blank).tolist() == [0] * len(blank)
+        assert key_hashes(blank).tolist() == [0] * len(blank)
 
 
 def test_nested_and_changed_columns_are_refused_by_name():
