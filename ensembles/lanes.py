@@ -7,6 +7,7 @@ the same everywhere. Arrays must be contiguous, and are indexed as if flat.
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ _ARITHMETIC = {  # LLVM's names for integers and for floats
     (operator.rshift,): ("lshr", ""),
 }
 _COMPARISONS = {operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">="}
+_CHOSEN_FIRST = np.argsort(~np.arange(16)[:, None] >> np.arange(8) // 2 & 1, kind="stable").astype(np.int32)
 
 
 class Lanes(types.Type):
@@ -59,6 +61,14 @@ def _repeated(builder: Any, value: Any, count: int) -> Any:
 
 def _load(builder: Any, data: Any, at: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1)
+
+
+def _store(builder: Any, data: Any, at: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(builder.gep(data, [at]), vector.type.as_pointer()), align=1)
+
+
+def _bits(builder: Any, chosen: Any) -> Any:
+    return builder.zext(builder.bitcast(chosen, ir.IntType(chosen.type.count)), I64)
 
 
 def _part(builder: Any, vector: Any, first: int, count: int) -> Any:
@@ -148,23 +158,73 @@ def viewed(_: Any, vector: Any, dtype: Any) -> Any:
     )
 
 
-@intrinsic
-def load(_: Any, array: Any, at: Any) -> Any:
-    """The 64 bytes from `array[at]` on."""
-    lanes = Lanes(array.dtype)
+def loader(count: int | None) -> Any:
+    """A function for so many items, or else the 64 bytes, from `array[at]` on."""
 
-    def emit(builder: Any, data: Any, at: Any) -> Any:
-        return _load(builder, data, at, ir.VectorType(data.type.pointee, lanes.count))
+    def load(_: Any, array: Any, at: Any) -> Any:
+        lanes = Lanes(array.dtype, count)
 
-    return lanes(array, types.int64), _emitter(emit)
+        def emit(builder: Any, data: Any, at: Any) -> Any:
+            return _load(builder, data, at, ir.VectorType(data.type.pointee, lanes.count))
+
+        return lanes(array, types.int64), _emitter(emit)
+
+    return intrinsic(load)
+
+
+load, load_16, load_64 = loader(None), loader(16), loader(64)
 
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    def emit(builder: Any, data: Any, at: Any, vector: Any) -> None:
-        builder.store(vector, builder.bitcast(builder.gep(data, [at]), vector.type.as_pointer()), align=1)
+    return types.void(array, types.int64, vector), _emitter(_store)
 
-    return types.void(array, types.int64, vector), _emitter(emit)
+
+@intrinsic
+def count_of(_: Any, chosen: Any) -> Any:
+    """In how many lanes a comparison holds."""
+    return types.int64(chosen), _emitter(lambda builder, chosen: builder.ctpop(_bits(builder, chosen)))
+
+
+@intrinsic
+def store_where(_: Any, array: Any, at: Any, vector: Any, chosen: Any) -> Any:
+    """Of 8 lanes of 8 bytes, store the chosen ones side by side. All 8 places may be overwritten."""
+
+    def compress(builder: Any, data: Any, at: Any, vector: Any, chosen: Any) -> None:
+        name = "llvm.experimental.vector.compress.v8i64"
+        _store(builder, data, at, _call(builder, name, vector.type, vector, chosen, vector.type(ir.Undefined)))
+
+    def by_halves(orders: Any, builder: Any, data: Any, at: Any, vector: Any, chosen: Any) -> None:
+        kind = ir.VectorType(I32, 8)
+        for first in (0, 4):
+            bits = builder.and_(builder.lshr(_bits(builder, chosen), I64(first)), I64(15))
+            order = _load(builder, builder.bitcast(orders, kind.as_pointer()), bits, kind)
+            half = builder.bitcast(_part(builder, vector, first, 4), kind)
+            _store(builder, data, at, _call(builder, "llvm.x86.avx2.permd", kind, half, order))
+            at = builder.add(at, builder.ctpop(bits))
+
+    def lower(context: Any, builder: Any, *rest: Any) -> Any:  # without AVX-512, LLVM takes a lane at a time
+        features = context.codegen().magic_tuple()[2]
+        if "+avx512f" in features or "+avx2" not in features:
+            return _emitter(compress)(context, builder, *rest)
+        orders = context.insert_const_bytes(builder.module, _CHOSEN_FIRST.tobytes(), "orders")
+        return _emitter(partial(by_halves, orders))(context, builder, *rest)
+
+    return types.void(array, types.int64, vector, chosen), lower
+
+
+@intrinsic
+def gather(_: Any, array: Any, start: Any, indices: Any, at: Any) -> Any:
+    """The 16 lanes `array[start + indices[at + k]]`, by plain loads: most CPUs' gather instructions are slower."""
+    kind = ir.IntType(indices.dtype.bitwidth)
+
+    def emit(builder: Any, data: Any, start: Any, indices: Any, at: Any) -> Any:
+        indices, shifts = builder.gep(indices, [at]), range(0, 64, kind.width)
+        words = [_load(builder, indices, I64(k), I64) for k in range(0, 16, len(shifts))]  # shifts cost less than loads
+        places = [builder.trunc(builder.lshr(word, I64(shift)), kind) for word in words for shift in shifts]
+        return _picked(builder, data, start, places)
+
+    return Lanes(array.dtype, 16)(array, types.int64, indices, types.int64), _emitter(emit)
 
 
 @intrinsic
@@ -229,7 +289,6 @@ def count_below(_: Any, array: Any, at: Any, value: Any) -> Any:
 
     def emit(builder: Any, data: Any, at: Any, value: Any) -> Any:
         floats = _load(builder, data, at, ir.VectorType(value.type, 16))
-        below = builder.fcmp_ordered("<", floats, _repeated(builder, value, 16))
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), I64))
+        return builder.ctpop(_bits(builder, builder.fcmp_ordered("<", floats, _repeated(builder, value, 16))))
 
     return types.int64(array, types.int64, array.dtype), _emitter(emit)

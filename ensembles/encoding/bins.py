@@ -47,10 +47,7 @@ class Layout:
 
     @cached_property
     def _narrow_edges(self) -> np.ndarray:
-        """Rounded down, an edge has the same float32 values above it."""
-        with np.errstate(over="ignore"):
-            nearest = self.edges.astype(np.float32)
-            return np.where(nearest > self.edges, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        return narrowed(self.edges)
 
     def write_codes(self, block: Block, out: np.ndarray, places: np.ndarray) -> None:
         """The codes of feature f go to `out[places[f]:]`, as uint8."""
@@ -67,6 +64,13 @@ class Layout:
         places[block.features] = block.starts
         self.write_codes(block, out, places)
         return {at: out[places[at] :][: table.size].reshape(table.shape) for at, table in tables.items()}
+
+
+def narrowed(edges: np.ndarray) -> np.ndarray:
+    """As float32. Rounded down, an edge has the same float32 values above it."""
+    with np.errstate(over="ignore"):
+        nearest = edges.astype(np.float32)
+        return np.where(nearest > edges, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 @kernel

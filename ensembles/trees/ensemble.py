@@ -1,7 +1,8 @@
 """The predictor of every tree learner."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import Encoder
 from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.records import record
-from silvics.ensembles.trees.links import AVERAGED, FOR_CLASSES, FOR_NUMBERS, linked
+from silvics.ensembles.trees.links import AVERAGED, FOR_CLASSES, FOR_NUMBERS, linked, weighted_median
 from silvics.ensembles.trees.nodes import Nodes, check_trees, is_array, require
-from silvics.ensembles.trees.scorer import Scorer
+from silvics.ensembles.trees.scorer import Part, Scorer
 from silvics.ensembles.trees.trees import Trees
 
 
@@ -53,17 +54,39 @@ class TreeEnsemble:
 
     def leaves(self, encoder: Encoder, batch: Batch, threads: int = 1) -> np.ndarray:
         """(trees, rows) int32: the row of `trees.values` that each row reaches in each tree."""
-        return self._scorer.leaves(encoder, batch, threads)
+        out = np.empty((len(self.trees), len(batch)), np.int32)
+
+        def fill(part: Part) -> None:
+            out[:, part.rows] = self._scorer.leaves(part)
+
+        self._scorer.each_part(fill, encoder, batch, threads)
+        return out
 
     def margins(self, encoder: Encoder, batch: Batch, offset: np.ndarray | None = None, threads: int = 1) -> np.ndarray:
         """(rows, outputs) float64."""
-        margins = np.empty((len(batch), len(self.base)))
-        margins[:] = self.base if offset is None else self.base + offset[:, None]
-        if self.says is not None and self.link == "median":
-            self._scorer.add_medians(encoder, batch, self.says, margins[:, 0], threads)
-        else:
-            self._scorer.add_values(encoder, batch, margins, threads)
-        return margins
+        return self._scores(lambda margins: margins, encoder, batch, offset, threads)
 
     def predict(self, encoder: Encoder, batch: Batch, offset: np.ndarray | None, threads: int) -> np.ndarray:
-        return linked(self.link, self.margins(encoder, batch, offset, threads), len(self.trees))
+        return self._scores(partial(linked, self.link, members=len(self.trees)), encoder, batch, offset, threads)
+
+    def _scores(
+        self,
+        finish: Callable[[np.ndarray], np.ndarray],
+        encoder: Encoder,
+        batch: Batch,
+        offset: np.ndarray | None,
+        threads: int,
+    ) -> np.ndarray:
+        """`finish` of the margins, a part at a time, while they are in the cache of the thread that made them."""
+        out = np.empty((len(batch), *finish(np.empty((0, len(self.base)))).shape[1:]))
+
+        def fill(part: Part) -> None:
+            start = self.base if offset is None else self.base + offset[part.rows, None]
+            if self.says is not None and self.link == "median":
+                values = self.trees.values[self._scorer.leaves(part), 0]
+                out[part.rows] = finish(start + weighted_median(values, self.says)[:, None])
+            else:
+                out[part.rows] = finish(self._scorer.sums(part, start))
+
+        self._scorer.each_part(fill, encoder, batch, threads)
+        return out

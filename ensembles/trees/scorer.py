@@ -1,8 +1,7 @@
 """Scoring a batch: bin it once by the trees' own thresholds, pass their crowns, and walk whatever lies below."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,25 +9,34 @@ import numpy as np
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.encoder import Encoder
 from silvics.ensembles.lanes import aligned
-from silvics.ensembles.threads import spread
-from silvics.ensembles.trees import tiles
-from silvics.ensembles.trees.links import weighted_median
-from silvics.ensembles.trees.plan import plan_for
-from silvics.ensembles.trees.tiles import TILE
+from silvics.ensembles.threads import Crew
+from silvics.ensembles.trees import tiles, walk
+from silvics.ensembles.trees.coder import Coder
+from silvics.ensembles.trees.plan import TILE, leaf_of, plan_for
 from silvics.ensembles.trees.trees import Trees
 
-_FEW_ROWS = 16  # these are quicker walked from the roots than padded to a tile
+_FEW_ROWS = 12  # these are quicker walked one by one than padded to a tile
 _WORK_A_THREAD = 1 << 20  # rows times (trees + columns)
-_BINNED_ROWS, _BINNED_CELLS = 1 << 16, 1 << 22
-_SHALLOW_EXITS, _DEEP_EXITS = 1 << 18, 1 << 23  # bytes: a deep tree must serve many rows while it is in the cache
-_WALKED_LEAVES = 1 << 16
-_NO_EXITS = np.empty((0, 0, TILE), np.uint8)
+_READ_ROWS, _READ_CELLS = 1 << 15, 1 << 22
+_SHALLOW_EXITS, _DEEP_EXITS = 1 << 19, 1 << 23  # bytes in a part
+_CODES_A_NODE = 48  # a deep tree must serve many rows while it is in the cache, but their codes must stay there too
+_WALKED_LEAVES = 1 << 19
 
 
-class _Block(NamedTuple):
+class Part(NamedTuple):
+    """Some rows of a batch, with their codes and, unless they are few, their exits."""
+
     rows: slice
     codes: np.ndarray
-    exits: np.ndarray
+    exits: np.ndarray | None
+
+    @property
+    def size(self) -> int:
+        return self.rows.stop - self.rows.start
+
+    @property
+    def padded(self) -> int:
+        return _rounded_up(self.size, tiles.ADDED_ROWS)
 
 
 class Scorer:
@@ -36,127 +44,104 @@ class Scorer:
 
     def __init__(self, trees: Trees) -> None:
         self.plan, self.values, self.outputs = plan_for(trees), np.ascontiguousarray(trees.values), trees.outputs
-        self.shallow = not self.plan.deep and self.values.shape[1] == 1
+        self._coder = Coder(self.plan)
 
-    def leaves(self, encoder: Encoder, batch: Batch, threads: int) -> np.ndarray:
-        out = np.empty((len(self.outputs), len(batch)), np.int32)
-
-        def fill(block: _Block) -> None:
-            out[:, block.rows] = self._walk(block, 0, len(out))
-
-        self._each_block(fill, encoder, batch, threads)
-        return out
-
-    def add_medians(self, encoder: Encoder, batch: Batch, says: np.ndarray, margins: np.ndarray, threads: int) -> None:
-        def add(block: _Block) -> None:
-            margins[block.rows] += weighted_median(self.values[self._walk(block, 0, len(says)), 0], says)
-
-        self._each_block(add, encoder, batch, threads)
-
-    def add_values(self, encoder: Encoder, batch: Batch, margins: np.ndarray, threads: int) -> None:
-        self._each_block(lambda block: self._add(block, margins[block.rows]), encoder, batch, threads)
-
-    def _add(self, block: _Block, margins: np.ndarray) -> None:
-        if self.shallow and len(block.exits):
-            sums = aligned((margins.shape[1], len(block.exits) * TILE), np.float64)
-            sums[:, : len(margins)] = margins.T
-            tiles.add_exits(self.plan, block.exits, self._exit_values, self.outputs, sums)
-            margins[:] = sums[:, : len(margins)].T
+    def each_part(self, use: Callable[[Part], None], encoder: Encoder, batch: Batch, threads: int) -> None:
+        """Call `use` from these threads, on parts that are valid until it returns."""
+        rows, columns = len(batch), len(self.plan.features)
+        if rows <= _FEW_ROWS:
+            if rows:
+                codes = np.empty((1, columns, TILE), np.uint8)
+                self._coder.write(self._coder.read(encoder, batch, 0, rows), 0, rows, codes)
+                use(Part(slice(0, rows), codes, None))
             return
-        step = max(1, _WALKED_LEAVES // len(margins))
+        threads = max(1, min(threads, rows * (len(self.outputs) + columns) // _WORK_A_THREAD, rows // TILE))
+        width = len(encoder.features) if encoder.positions(batch) is None else columns
+        share = _even_share(-(-rows // threads), min(_READ_ROWS, _READ_CELLS // (width + 1)))
+        starts = iter(range(0, rows, share))  # each thread takes the next when it is free
+
+        def run(_: int) -> None:
+            for part in self._parts(encoder, batch, starts, share):
+                use(part)
+
+        with Crew(threads) as crew:
+            crew.run(run, threads)
+
+    def leaves(self, part: Part) -> np.ndarray:
+        """(trees, rows)."""
+        return self._walk(part, 0, len(self.outputs))[:, : part.size]
+
+    def sums(self, part: Part, start: np.ndarray) -> np.ndarray:
+        """(rows, outputs): `start`, which may stand for all rows, plus the values of each tree in turn."""
+        if self.values.shape[1] > 1:
+            margins = np.empty((part.size, self.values.shape[1]))
+            margins[:] = start
+            for _, leaves in self._walks(part):
+                tiles.add_vectors(leaves, self.values, self._certain, margins)
+            return margins
+        sums = aligned((start.shape[-1], part.padded), np.float64)
+        margins = sums[:, : part.size].T
+        margins[:] = start
+        if part.exits is None or self.plan.deep:
+            for first, leaves in self._walks(part):
+                tiles.add_values(leaves, np.zeros(len(leaves), int), self.values.ravel(), self.outputs[first:], sums)
+        else:
+            tiles.add_values(part.exits, self.plan.crowns.exit_starts, self._exit_values, self.outputs, sums)
+        return margins
+
+    def _parts(self, encoder: Encoder, batch: Batch, starts: Iterable[int], share: int) -> Iterator[Part]:
+        plan, trees, columns = self.plan, len(self.outputs), len(self.plan.features)
+        most = _SHALLOW_EXITS // (trees + 1)
+        if plan.deep:
+            most = min(_DEEP_EXITS, _CODES_A_NODE * len(plan.paths.nodes) // columns) // trees
+        step = _even_share(share, most)
+        codes = aligned((step // TILE, columns, TILE), np.uint8)
+        exits, room = aligned((trees, step), np.uint8), tiles.new_room(plan.crowns)
+        for first in starts:
+            size = min(share, len(batch) - first)
+            block = self._coder.read(encoder, batch, first, first + size)
+            for start in range(0, size, step):
+                rows = min(step, size - start)
+                self._coder.write(block, start, rows, codes)
+                tiles.find_exits(plan.crowns, codes[: -(-rows // TILE)], *room, exits)
+                yield Part(slice(first + start, first + start + rows), codes, exits)
+
+    def _walks(self, part: Part) -> Iterator[tuple[int, np.ndarray]]:
+        """The leaves of a few trees at a time, and the number of the first."""
+        step = max(1, _WALKED_LEAVES // part.padded)
         for first in range(0, len(self.outputs), step):
-            outputs = self.outputs[first : first + step]
-            tiles.add_leaves(self._walk(block, first, len(outputs)), self.values, self._certain, outputs, margins)
+            yield first, self._walk(part, first, min(step, len(self.outputs) - first))
 
-    def _walk(self, block: _Block, first: int, trees: int) -> np.ndarray:
-        leaves = np.empty((trees, block.rows.stop - block.rows.start), np.int32)
-        tiles.walk(self.plan, block.codes, block.exits, first, leaves, np.empty((2, TILE), np.int32))
+    def _walk(self, part: Part, first: int, trees: int) -> np.ndarray:
+        if part.exits is None:
+            leaves = np.zeros((trees, part.padded), np.int32)
+            walk.from_roots(self.plan.paths, part.codes, part.size, first, leaves)
+        else:
+            leaves = np.empty((trees, part.padded), np.int32)
+            exit_starts = self.plan.crowns.exit_starts
+            walk.from_exits(
+                self.plan.paths, part.codes, exit_starts, self.plan.exits, part.exits, first, walk.new_room(), leaves
+            )
         return leaves
-
-    def _each_block(self, use: Callable[[_Block], None], encoder: Encoder, batch: Batch, threads: int) -> None:
-        def run(stretch: tuple[int, int]) -> None:
-            for block in self._blocks(encoder, batch, *stretch):
-                use(block)
-
-        work = len(batch) * (len(self.outputs) + len(self.plan.features))
-        threads = max(1, min(threads, work // _WORK_A_THREAD, len(batch) // TILE))
-        spread(run, pairwise(len(batch) * k // threads for k in range(threads + 1)), threads)
-
-    def _blocks(self, encoder: Encoder, batch: Batch, start: int, stop: int) -> Iterator[_Block]:
-        """Each is valid until the next."""
-        if stop - start <= _FEW_ROWS:
-            if stop > start:
-                yield _Block(slice(start, stop), self._codes(encoder, batch, start, stop), _NO_EXITS)
-            return
-        plan, trees = self.plan, len(self.outputs)
-        width = len(plan.features if batch.matrix is not None else encoder.features)
-        binned = _tiles(min(stop - start, _BINNED_ROWS, _BINNED_CELLS // (width + 1)))
-        together = min(binned, _tiles((_DEEP_EXITS if plan.deep else _SHALLOW_EXITS) // (trees + 1)))
-        masks = aligned(len(plan.ranges) * tiles.SET_WORDS, np.uint64)
-        beyond = aligned(tiles.SCRATCH_WORDS, np.uint64)
-        exits = aligned((together, trees, TILE), np.uint8)
-        for first in range(start, stop, binned * TILE):
-            last = min(stop, first + binned * TILE)
-            codes = self._codes(encoder, batch, first, last)
-            for tile in range(0, len(codes), together):
-                some, at = codes[tile : tile + together], first + tile * TILE
-                tiles.find_exits(plan, some, masks, beyond, exits)
-                yield _Block(slice(at, min(last, at + together * TILE)), some, exits[: len(some)])
-
-    def _codes(self, encoder: Encoder, batch: Batch, start: int, stop: int) -> np.ndarray:
-        matrix, columns = _matrix(encoder, batch, start, stop, self.plan.features)
-        row_stride, column_stride = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, len(matrix))
-        values = matrix.ravel("K")
-        values.flags.writeable = False  # one compiled form for both kinds of array
-        edges = self._single_edges if values.dtype == np.float32 else self._double_edges
-        codes = aligned((_tiles(stop - start), len(columns), TILE), np.uint8)
-        tiles.fill_codes(values, columns * column_stride, row_stride, stop - start, edges, codes)
-        return codes
 
     @cached_property
     def _exit_values(self) -> np.ndarray:
-        return self.values[~self.plan.exits, 0]
+        return self.values[leaf_of.py_func(self.plan.exits), 0]
 
     @cached_property
     def _certain(self) -> np.ndarray:
-        """For each wide leaf that is all one class, that class, and else -1. Most of a forest's are."""
-        values = self.values if self.values.shape[1] > 1 else self.values[:0]
+        """For each leaf that is all one class, that class, and else -1. Most of a forest's are."""
+        values = self.values
         classes = values.argmax(axis=1)
         pure = (np.count_nonzero(values, axis=1) == 1) & (values[np.arange(len(values)), classes] == 1)
         return np.where(pure, classes, -1).astype(np.int32)
 
-    @cached_property
-    def _double_edges(self) -> np.ndarray:
-        edges = aligned((len(self.plan.edges), 16 + 256), np.float64)
-        edges[:, :16], edges[:, 16:] = self.plan.edges[:, 15::16], self.plan.edges
-        return edges
 
-    @cached_property
-    def _single_edges(self) -> np.ndarray:
-        """Rounded down, since a float32 is above an edge just when it is above that."""
-        edges = aligned(self._double_edges.shape, np.float32)
-        with np.errstate(over="ignore"):
-            edges[:] = self._double_edges
-            return np.nextafter(edges, np.float32(-np.inf), out=edges, where=edges > self._double_edges)
+def _rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
 
 
-def _tiles(rows: int) -> int:
-    return max(1, -(-rows // TILE))
-
-
-def _matrix(
-    encoder: Encoder, batch: Batch, start: int, stop: int, features: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """These rows as a float matrix that is contiguous in either order, and each feature's column in it."""
-    positions, matrix = encoder.positions(batch), batch.matrix
-    if matrix is not None and stop - start < len(batch):
-        matrix = matrix[start:stop]
-    if positions is None or matrix is None:
-        return encoder.encode(Batch(batch.table.slice(start, stop - start), matrix)).T, features
-    dense = isinstance(matrix, np.ndarray)
-    if dense and matrix.dtype in (np.float32, np.float64) and matrix.flags.forc and matrix.flags.aligned:
-        return matrix, positions[features]
-    used = matrix[:, positions[features]]
-    dtype = np.float32 if np.can_cast(used.dtype, np.float32) else np.float64
-    used = used if isinstance(used, np.ndarray) else used.toarray()
-    return used.astype(dtype, copy=False), np.arange(len(features))
+def _even_share(rows: int, most: int) -> int:
+    """The size, in rows that fill whole tiles, of near-equal shares that are at most about `most`."""
+    shares = -(-rows // max(TILE, most))
+    return _rounded_up(-(-rows // shares), TILE)

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +8,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from llvmlite.binding import get_host_cpu_features
 from scipy.sparse import csr_array
 
 from silvics.ensembles.data import Batch
@@ -14,6 +18,7 @@ from silvics.ensembles.encoding.target import Target
 from silvics.ensembles.trees import scorer
 from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.ensembles.trees.links import linked, weighted_median
+from silvics.ensembles.trees.plan import plan_for
 from silvics.ensembles.trees.trees import LEAF, Trees
 
 SPECIAL = [np.inf, -np.inf, 0.0, -0.0, 1e300, -1e300, 1e-300]
@@ -49,7 +54,7 @@ def random_trees(rng, encoder, splits, cuts, outputs=1, width=1, set_bytes=2):
         missing_left=rng.random(len(by_set)) < 0.5,
         category_sets=rng.choice([0, 255, *rng.integers(256, size=6)], (by_set.sum(), set_bytes)).astype(np.uint8),
         values=np.where(rng.random((leaves, 1)) < 0.5, certain, rng.normal(size=(leaves, width))),
-        covers=rng.random(leaves),
+        covers=rng.random(leaves) if rng.random() < 0.7 else rng.integers(2, size=leaves) * 1.0,
         gains=np.zeros(len(encoder.features)),
     )
 
@@ -84,7 +89,7 @@ def plain_margins(ensemble, leaves, offset):
 @given(
     seed=st.integers(0, 1000),
     splits=st.lists(st.sampled_from([0, 1, 2, 7, 30, 254, 255, 256, 900]), max_size=4),
-    rows=st.sampled_from([0, 1, 16, 17, 511, 513, 1500]),
+    rows=st.sampled_from([0, 1, 12, 13, 511, 513, 1500]),
     shape=st.sampled_from([(1, 1), (3, 1), (3, 3)]),
     vocabularies=st.sampled_from([(), (5, 40), (255,)]),
     set_bytes=st.sampled_from([0, 1, 5, 32, 40]),
@@ -113,6 +118,7 @@ def test_scorer_equals_a_plain_walk(seed, splits, rows, shape, vocabularies, set
         lambda x: x.astype(np.float32),
         lambda x: np.asfortranarray(x, np.float32),
         lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+        lambda x: x[::-1, ::-1],
         lambda x: np.nan_to_num(x * 3).astype(np.int16),
         lambda x: x.astype(">f8"),
         lambda x: csr_array(np.where(x < 0, 0, x)),
@@ -126,9 +132,30 @@ def test_any_matrix_on_any_threads_in_any_blocks(stored, splits, monkeypatch):
     plain = (matrix.toarray() if isinstance(matrix, csr_array) else matrix).astype(np.float64)
     expected = plain_margins(ensemble, plain_leaves(trees, plain.T), np.zeros(len(x)))
     np.testing.assert_array_equal(ensemble.margins(encoder, Batch(NO_COLUMNS, matrix)), expected)
-    for name, value in {"_WORK_A_THREAD": 1, "_BINNED_ROWS": 1500, "_SHALLOW_EXITS": 4000, "_DEEP_EXITS": 4000}.items():
+    for name, value in {"_WORK_A_THREAD": 1, "_READ_ROWS": 1500, "_SHALLOW_EXITS": 4000, "_DEEP_EXITS": 4000}.items():
         monkeypatch.setattr(scorer, name, value)
     np.testing.assert_array_equal(ensemble.margins(encoder, Batch(NO_COLUMNS, matrix), threads=3), expected)
+
+
+@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2")])
+def test_other_processors_equal_a_plain_walk(cpu, features):
+    if features and not get_host_cpu_features().get("avx2"):
+        pytest.skip("This processor cannot run that code.")
+    script = "from test_ensemble import test_scorer_equals_a_plain_walk as test\n"
+    script += "for rows in 5, 1500: test.hypothesis.inner_test(0, [30, 900, 900], rows, (3, 1), (5, 40), 5, 5000)"
+    settings = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(__file__), env=settings, check=True)
+
+
+def test_the_crown_holds_the_splits_that_most_rows_pass():
+    rng, encoder = np.random.default_rng(1), encoder_of(2)
+    trees = random_trees(rng, encoder, [900], rng.normal(size=9))
+    trees = replace(trees, covers=rng.random(901) ** 9)
+    covers = TreeEnsemble(trees, np.zeros(1), "identity").nodes.covers
+    plan = plan_for(trees)
+    splits_below = np.isin(plan.paths.nodes, plan.exits) & (trees.features != LEAF)
+    assert len(plan.exits) == 256
+    assert covers[splits_below].max() == pytest.approx(np.sort(covers[trees.features != LEAF])[-256])
 
 
 def test_median_is_weighted_by_say():
