@@ -16,7 +16,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
-from silvics.ensembles.intrinsics import I8, I32, I64, _call, _emitter
+from silvics.ensembles.intrinsics import I32, I64, _call, _emitter
 
 VECTOR_BYTES = 64
 
@@ -119,6 +119,12 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return emit
 
 
+def _keeping(sign: str) -> Callable[..., Any]:
+    return lambda builder, dtype, *both: builder.select(_comparison(sign)(builder, dtype, *both), *both)
+
+
+_define(min, _keeping("<"))
+_define(max, _keeping(">"))
 for _functions, _names in _ARITHMETIC.items():
     for _function in _functions:
         _define(_function, _arithmetic(_names))
@@ -225,62 +231,6 @@ def gather(_: Any, array: Any, start: Any, indices: Any, at: Any) -> Any:
         return _picked(builder, data, start, places)
 
     return Lanes(array.dtype, 16)(array, types.int64, indices, types.int64), _emitter(emit)
-
-
-@intrinsic
-def load_octet(_: Any, array: Any, at: Any) -> Any:
-    """The 8 bytes from `array[at]` on, 8 times over."""
-
-    def emit(builder: Any, data: Any, at: Any) -> Any:
-        words = _repeated(builder, _load(builder, data, at, I64), 8)
-        return builder.bitcast(words, ir.VectorType(data.type.pointee, VECTOR_BYTES))
-
-    return Lanes(types.uint8)(array, types.int64), _emitter(emit)
-
-
-@intrinsic
-def pick(_: Any, array: Any, start: Any, indices: Any, at: Any) -> Any:
-    """The 8 lanes `array[start + indices[at + k]]`, by plain loads: most CPUs' gather instructions are slower."""
-
-    def emit(builder: Any, data: Any, start: Any, indices: Any, at: Any) -> Any:
-        indices = builder.gep(indices, [at])
-        return _picked(builder, data, start, [builder.load(builder.gep(indices, [I64(k)])) for k in range(8)])
-
-    return Lanes(array.dtype, 8)(array, types.int64, indices, types.int64), _emitter(emit)
-
-
-@intrinsic
-def pick_near(_: Any, array: Any, start: Any, indices: Any) -> Any:
-    """The 8 bytes `array[start + indices[k]]`, for a vector of indices below 32. All 32 bytes may be read."""
-
-    def shuffle(builder: Any, data: Any, start: Any, indices: Any) -> Any:
-        half, indices = ir.VectorType(I8, 16), _part(builder, indices, 0, 16)
-        low, high = (
-            _call(builder, "llvm.x86.ssse3.pshuf.b.128", half, _load(builder, data, at, half), indices)
-            for at in (start, builder.add(start, I64(16)))
-        )
-        return _part(builder, builder.select(builder.icmp_signed(">", indices, half([15] * 16)), high, low), 0, 8)
-
-    def one_by_one(builder: Any, data: Any, start: Any, indices: Any) -> Any:
-        return _picked(builder, data, start, [builder.extract_element(indices, I32(k)) for k in range(8)])
-
-    def lower(context: Any, *rest: Any) -> Any:  # LLVM has no portable shuffle by a variable order
-        return _emitter(shuffle if "+avx2" in context.codegen().magic_tuple()[2] else one_by_one)(context, *rest)
-
-    return Lanes(types.uint8, 8)(array, types.int64, indices), lower
-
-
-@intrinsic
-def folded(_: Any, vector: Any) -> Any:
-    """Of 8 rows of 8 bytes, the highest in each column."""
-
-    def emit(builder: Any, vector: Any) -> Any:
-        for half in (32, 16, 8):
-            low, high = _part(builder, vector, 0, half), _part(builder, vector, half, half)
-            vector = builder.select(builder.icmp_unsigned(">", low, high), low, high)
-        return vector
-
-    return Lanes(types.uint8, 8)(vector), _emitter(emit)
 
 
 @intrinsic

@@ -3,9 +3,10 @@
 import numpy as np
 from numba import int64
 
+from silvics.ensembles.across import summed
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store
-from silvics.ensembles.trees.synced.vectors import LANES, load_cells, summed
+from silvics.ensembles.trees.synced.vectors import LANES, load_cells
 
 
 @kernel(inner=True)

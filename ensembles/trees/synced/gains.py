@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from silvics.ensembles.across import highest, summed
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store, where
 from silvics.ensembles.trees.synced.state import Record
-from silvics.ensembles.trees.synced.vectors import LANES, floats, highest, load_cells, summed
+from silvics.ensembles.trees.synced.vectors import LANES, floats, load_cells
 
 CODES, GRADIENTS, HESSIANS, KEYS = range(4)
 """Rows of a thread's `sums`. For each cut: the last code on its left, and the sums there. Then keys to sort by."""

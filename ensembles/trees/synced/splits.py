@@ -3,6 +3,7 @@
 import numpy as np
 from numba import int64, uint64
 
+from silvics.ensembles.across import running
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
@@ -20,7 +21,7 @@ from silvics.ensembles.trees.synced.gains import (
     value_of,
 )
 from silvics.ensembles.trees.synced.state import Record, Records
-from silvics.ensembles.trees.synced.vectors import LANES, load_cells, running
+from silvics.ensembles.trees.synced.vectors import LANES, load_cells
 
 _FEW_CODES = 32  # with more, the bound on a feature's gain is seldom low enough to spare its search
 

@@ -1,6 +1,5 @@
 """The operations on eight lanes that growing a tree needs, beyond those of `lanes`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,24 +8,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from silvics.ensembles.across import _shuffled
 from silvics.ensembles.intrinsics import I8, I32, I64, _call, _emitter
-from silvics.ensembles.lanes import Lanes, _arithmetic, _comparison, _define, _load, _part, _repeated
+from silvics.ensembles.lanes import Lanes, _load, _repeated
 
 LANES = 8
 _WORDS, _FLOATS = ir.VectorType(I64, LANES), ir.VectorType(ir.DoubleType(), LANES)
 _CELLS = ir.VectorType(I64, 2 * LANES)
-
-
-def _keeping(sign: str) -> Any:
-    return lambda builder, dtype, *both: builder.select(_comparison(sign)(builder, dtype, *both), *both)
-
-
-_define(min, _keeping("<"))
-_define(max, _keeping(">"))
-
-
-def _shuffled(builder: Any, first: Any, second: Any, order: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(list(order)))
 
 
 def _cells_at(builder: Any, data: Any, at: Any, size: Any) -> tuple[Any, Any, Any]:
@@ -83,18 +71,6 @@ def signed_shift(_: Any, words: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def running(_: Any, earlier: Any, terms: Any) -> Any:
-    """The running sums of `terms`, going on from the last of the `earlier` sums."""
-
-    def emit(builder: Any, earlier: Any, sums: Any) -> Any:
-        for step in (1, 2, 4):
-            sums = builder.add(sums, _shuffled(builder, _WORDS(None), sums, range(LANES - step, 2 * LANES - step)))
-        return builder.add(sums, _shuffled(builder, earlier, earlier, [LANES - 1] * LANES))
-
-    return terms(earlier, terms), _emitter(emit)
-
-
-@intrinsic
 def floats(_: Any, words: Any) -> Any:
     """The nearest float64 to each int64."""
 
@@ -115,24 +91,6 @@ def floats(_: Any, words: Any) -> Any:
 
     return Lanes(types.float64)(words), lower
 
-
-def _reducer(combine: Callable[..., Any]) -> Any:
-    """A function that combines eight lanes by halves, so in the same order on any CPU."""
-
-    def reduce(_: Any, values: Any) -> Any:
-        def emit(builder: Any, vector: Any) -> Any:
-            for half in (4, 2, 1):
-                vector = combine(
-                    builder, values.dtype, _part(builder, vector, 0, half), _part(builder, vector, half, half)
-                )
-            return builder.extract_element(vector, I32(0))
-
-        return values.dtype(values), _emitter(emit)
-
-    return intrinsic(reduce)
-
-
-highest, summed = _reducer(_keeping(">")), _reducer(_arithmetic(("add", "fadd")))
 
 _BYTES = ir.VectorType(I8, 2 * LANES)
 _SET_BITS = np.argsort(~np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), kind="stable")

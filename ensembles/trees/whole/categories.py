@@ -8,12 +8,12 @@ from numba import float64, int32, int64, uint8, uint64
 from silvics.ensembles.exact import mix
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import load, repeated, store, viewed, where
+from silvics.ensembles.lanes import count_of, load, repeated, store, viewed, where
 from silvics.ensembles.trees.whole.compare import FIRST_ROW
 from silvics.ensembles.trees.whole.state import HAND
 from silvics.ensembles.trees.whole.survey import LOW
 from silvics.ensembles.trees.whole.tally import PLANE_CELLS, weight_at
-from silvics.ensembles.trees.whole.vectors import converted, count_of, keep_rolled, load_8
+from silvics.ensembles.trees.whole.vectors import converted, keep_rolled, load_8
 
 MOST_RANKED = 12
 """Rows in a node whose categories are put in order row by row."""

@@ -40,8 +40,7 @@ def gather(codes: Codes, rows: Rows, node: Survey, features: Any, octets: Any) -
         else:
             own = pick_far(codes.flat, row, offsets)
         store(octets, FIRST_ROW + HAND * i, own)
-        lowest, highest = where(own < lowest, own, lowest), where(own > highest, own, highest)
-        least = where(own - 1 < least, own - 1, least)
+        lowest, highest, least = min(own, lowest), max(own, highest), min(own - 1, least)
     store(octets, FIRST_ROW + HAND * node.size, highest)  # cuts come in pairs, and this one parts nothing
     return converted(lowest, int64), converted(highest, int64), converted(least, int64)
 

@@ -7,13 +7,13 @@ from numba import int64, uint64
 
 from silvics.ensembles.exact import mix
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import load, store, where
+from silvics.ensembles.lanes import load, load_16, store, where
 from silvics.ensembles.trees.whole.categories import note_categories
 from silvics.ensembles.trees.whole.ground import Ground
 from silvics.ensembles.trees.whole.search import Split, search
 from silvics.ensembles.trees.whole.state import BEST, DISTANCES, NUMBERS, Bag, Room, Rows, Rules
 from silvics.ensembles.trees.whole.survey import moments, survey
-from silvics.ensembles.trees.whole.vectors import keep_rolled, load_16
+from silvics.ensembles.trees.whole.vectors import keep_rolled
 
 _PURE = 1e-200  # a mean square below this could not be scaled
 _SELDOM_SHORT = 256  # from so many times `min_leaf` rows, a node only counts them if its best cut leaves too few

@@ -10,9 +10,9 @@ from typing import Any
 from numba import float32, int32, int64, uint64
 
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import load, repeated, store, viewed, where
+from silvics.ensembles.lanes import load, load_16, repeated, store, viewed, where
 from silvics.ensembles.trees.whole.state import Room, Rules, Survey
-from silvics.ensembles.trees.whole.vectors import converted, evens, keep_rolled, load_16, odds, zipped_high, zipped_low
+from silvics.ensembles.trees.whole.vectors import converted, evens, keep_rolled, odds, zipped_high, zipped_low
 
 HEAVIER_LEFT, MISSING_RIGHT, HAS_MISSING, TURN = 1 << 8, 1 << 9, 1 << 10, 1 << 11
 """A tag is the highest code on the left, plus these flags, plus TURN for each feature that was drawn before."""
@@ -77,7 +77,7 @@ def outbid(best: Any, room: Room, node: Survey, rules: Rules, size: int, cuts: A
                 score += _surprise(low, total, weight, per_left, per_right) + _surprise(
                     high, totals.high, weight, per_left, per_right
                 )
-            score = where(left * right > 0, where(score > 0, score, 0), -1)
+            score = where(left * right > 0, max(score, 0), -1)
         else:
             score = _contrast(part, first.high, left, right)
             for plane in range(node.planes if paired else 0):
@@ -86,15 +86,14 @@ def outbid(best: Any, room: Room, node: Survey, rules: Rules, size: int, cuts: A
                 score += _contrast(low, totals.low, left, right)
                 score = score + _contrast(high, totals.high, left, right) if plane else score
             score = score / (left * right)  # NaN where a side is empty
-            score = where(score > -1, score, -1)
+            score = max(score, -1)
         if node.counted:
             rows = _halves(sums, node.planes * size + at)[0]
             score = where((rows >= rules.min_leaf) & (rows <= node.size - rules.min_leaf), score, -1)
         inverses = (-1 - tags) - converted(load_16(cuts, at), int32)
         inverses, bits = where(left > right, inverses - HEAVIER_LEFT, inverses), viewed(score, int32)
         first_bids, second_bids = viewed(zipped_low(inverses, bits), int64), viewed(zipped_high(inverses, bits), int64)
-        bids = where(first_bids > second_bids, first_bids, second_bids)
-        best = where(bids > best, bids, best)
+        best = max(max(first_bids, second_bids), best)
     return best
 
 

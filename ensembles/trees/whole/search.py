@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 from numba import int32, int64, uint64
 
+from silvics.ensembles.across import highest
 from silvics.ensembles.exact import mix
 from silvics.ensembles.intrinsics import as_float32
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import lane, load, repeated, store, viewed, where
+from silvics.ensembles.lanes import count_of, lane, load, repeated, store, viewed, where
 from silvics.ensembles.trees.whole.categories import note_places, order_categories, rank_rows
 from silvics.ensembles.trees.whole.compare import FIRST_ROW, compare, gather, random_cuts
 from silvics.ensembles.trees.whole.ground import Codes, Ground
@@ -15,7 +16,7 @@ from silvics.ensembles.trees.whole.scores import HAS_MISSING, HEAVIER_LEFT, MISS
 from silvics.ensembles.trees.whole.state import AT_HAND, BEST, HAND, NUMBERS, Room, Rows, Rules, Survey
 from silvics.ensembles.trees.whole.survey import LOW
 from silvics.ensembles.trees.whole.tally import CELLS, PLANE_CELLS, accumulate, rare_first, tally, weight_at
-from silvics.ensembles.trees.whole.vectors import bits_of, count_of, counting, highest, keep_rolled, odds, pick_far
+from silvics.ensembles.trees.whole.vectors import bits_of, counting, keep_rolled, odds, pick_far
 
 MOST_COMPARED = 126
 """Rows in a node whose every code is tried as a cut."""

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numba import float32, float64, int64, uint64
 
+from silvics.ensembles.across import summed
 from silvics.ensembles.intrinsics import float_bits, from_bits
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store, viewed, where
 from silvics.ensembles.trees.whole.state import Room, Rows, Rules, Survey
-from silvics.ensembles.trees.whole.vectors import converted, counting, keep_rolled, seconds_of_2, seconds_of_4, summed
+from silvics.ensembles.trees.whole.vectors import converted, counting, keep_rolled, seconds_of_2, seconds_of_4
 
 LOW = 0xFFFFFFFF
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int64, uint64
 
+from silvics.ensembles.across import highest, running
 from silvics.ensembles.intrinsics import prefetch
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import lane, load, repeated, store
@@ -12,7 +13,7 @@ from silvics.ensembles.trees.whole.compare import AHEAD
 from silvics.ensembles.trees.whole.ground import Codes, Rarities
 from silvics.ensembles.trees.whole.state import HAND, Room, Rows, Survey
 from silvics.ensembles.trees.whole.survey import LOW
-from silvics.ensembles.trees.whole.vectors import highest, keep_rolled, last_of_8, running
+from silvics.ensembles.trees.whole.vectors import keep_rolled, last_of_8
 
 CELLS = 264  # not a power of two, or the first codes of all features would compete for one cache set
 PLANE_CELLS = HAND * CELLS
@@ -109,8 +110,8 @@ def accumulate(cells: np.ndarray, planes: int, size: int, sums: np.ndarray) -> N
         before, source, target = repeated(0), plane * PLANE_CELLS, plane * size
         for at in range(0, size, 16):
             keep_rolled()
-            one, other = running(load(cells, source + at)), running(load(cells, source + at + 8))
-            other += last_of_8(one, one)
+            one = running(repeated(0), load(cells, source + at))  # not from `before`, which it would have to wait for
+            other = running(one, load(cells, source + at + 8))
             store(cells, source + at, repeated(0))
             store(cells, source + at + 8, repeated(0))
             store(sums, target + at, before + one)

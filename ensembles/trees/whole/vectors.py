@@ -1,48 +1,26 @@
-"""What the whole-tree grower adds to `lanes`: vectors of 8 or 16 items of any size, and moves between their lanes."""
+"""What the whole-tree grower adds to `lanes`: conversions, its own shuffles, and picking a row's codes."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from silvics.ensembles.across import shuffler
 from silvics.ensembles.intrinsics import I8, I32, I64, _call, _emitter
-from silvics.ensembles.lanes import Lanes, _load, _part, _picked
+from silvics.ensembles.lanes import Lanes, _bits, _load, _part, _picked, loader
 
 NEAR = 32
 """Bytes that `pick_near` reads."""
 
 
-def _loader(count: int) -> Any:
-    def load(_: Any, array: Any, at: Any) -> Any:
-        def emit(builder: Any, data: Any, at: Any) -> Any:
-            return _load(builder, data, at, ir.VectorType(data.type.pointee, count))
+load_8 = loader(8)
 
-        return Lanes(array.dtype, count)(array, types.int64), _emitter(emit)
-
-    return intrinsic(load)
-
-
-load_8, load_16 = _loader(8), _loader(16)
-
-
-def _shuffler(places: Iterable[int]) -> Any:
-    """A function of two vectors that takes these places of the two laid end to end."""
-    order = ir.VectorType(I32, len(listed := list(places)))(listed)
-
-    def shuffle(_: Any, first: Any, second: Any) -> Any:
-        emit = _emitter(lambda builder, first, second: builder.shuffle_vector(first, second, order))
-        return Lanes(first.dtype, len(listed))(first, second), emit
-
-    return intrinsic(shuffle)
-
-
-evens, odds = _shuffler(range(0, 32, 2)), _shuffler(range(1, 32, 2))
-seconds_of_2, seconds_of_4 = _shuffler(range(1, 16, 2)), _shuffler(range(1, 32, 4))
-zipped_low = _shuffler(16 * side + at for at in range(16) if at % 4 < 2 for side in (0, 1))
-zipped_high = _shuffler(16 * side + at for at in range(16) if at % 4 > 1 for side in (0, 1))
-last_of_8 = _shuffler([7] * 8)
+evens, odds = shuffler(range(0, 32, 2)), shuffler(range(1, 32, 2))
+seconds_of_2, seconds_of_4 = shuffler(range(1, 16, 2)), shuffler(range(1, 32, 4))
+zipped_low = shuffler(16 * side + at for at in range(16) if at % 4 < 2 for side in (0, 1))
+zipped_high = shuffler(16 * side + at for at in range(16) if at % 4 > 1 for side in (0, 1))
+last_of_8 = shuffler([7] * 8)
 
 
 @intrinsic
@@ -67,44 +45,9 @@ def converted(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def running(_: Any, vector: Any) -> Any:
-    """Of 8 integers, the sum up to each."""
-
-    def emit(builder: Any, vector: Any) -> Any:
-        for step in (1, 2, 4):
-            order = ir.VectorType(I32, 8)(list(range(8 - step, 16 - step)))
-            vector = builder.add(vector, builder.shuffle_vector(vector.type(None), vector, order))
-        return vector
-
-    return vector(vector), _emitter(emit)
-
-
-def _reducer(combine: Callable[..., Any]) -> Any:
-    """A function that combines 8 lanes by halves, so in the same order on any CPU."""
-
-    def emit(builder: Any, vector: Any) -> Any:
-        for half in (4, 2, 1):
-            vector = combine(builder, _part(builder, vector, 0, half), _part(builder, vector, half, half))
-        return builder.extract_element(vector, I32(0))
-
-    return intrinsic(lambda _, vector: (vector.dtype(vector), _emitter(emit)))
-
-
-summed = _reducer(lambda builder, a, b: (builder.add if a.type.element == I64 else builder.fadd)(a, b))
-highest = _reducer(lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b))
-
-
-@intrinsic
 def bits_of(_: Any, chosen: Any) -> Any:
     """The outcome of a comparison, a bit a lane."""
-    return types.int64(chosen), _emitter(lambda builder, chosen: builder.zext(builder.bitcast(chosen, I8), I64))
-
-
-@intrinsic
-def count_of(_: Any, chosen: Any) -> Any:
-    return types.int64(chosen), _emitter(
-        lambda builder, chosen: builder.ctpop(builder.zext(builder.bitcast(chosen, I8), I64))
-    )
+    return types.int64(chosen), _emitter(_bits)
 
 
 def _one_by_one(builder: Any, data: Any, start: Any, indices: Any) -> Any:
