@@ -31,7 +31,7 @@ from silvics.cluster.version import version
 from silvics.ensembles.site import Piece
 
 _BATCH_SECONDS = 0.2
-"""How long notes gather before they leave."""
+"""How long notes gather before they leave. It grows to a beat as a job goes on, since each pull delays the work."""
 _BACKLOG_BYTES = 2**25
 
 _sessions: dict[str, "Session"] = {}
@@ -58,6 +58,7 @@ class Session:
     def __init__(self, worker: Worker, token: str, threads: int, patience: float) -> None:
         self.worker, self.token, self.patience = worker, token, patience
         self.loop = asyncio.get_running_loop()
+        self._opened = self.loop.time()
         self.shared: Any = None
         self.pieces: dict[Span, Holding] = {}
         self.links: dict[tuple[int, int], socket.socket] = {}
@@ -96,9 +97,10 @@ class Session:
 
     async def pull(self) -> bytes:
         self._quiet_beats = 0
-        for _ in range(round(BEAT_SECONDS / _BATCH_SECONDS)):
+        seconds = min(max(_BATCH_SECONDS, (self.loop.time() - self._opened) / 4), BEAT_SECONDS)
+        for _ in range(round(BEAT_SECONDS / seconds)):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._urgent.wait(), _BATCH_SECONDS)
+                await asyncio.wait_for(self._urgent.wait(), seconds)
             if self._outbox.size_bytes or self._urgent.is_set():
                 break
         chunk = self._outbox.take()
