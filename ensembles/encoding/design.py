@@ -71,14 +71,14 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
     if recipe.start_from is None:
         ids = set(row_ids(plan.candidates, sample)) - {*(recipe.features or ()), *recipe.derived}
         columns, left_out = _kept(plan.candidates, found, distinct, nulls, ids)
-        features, crossed = _features(site, recipe, plan, columns, Statistics(target, found, folds))
+        features, crossed, occurring = _features(site, recipe, plan, columns, Statistics(target, found, folds))
         derived = needed(plan.derived, {*(column.name for column in columns), *filter(None, [recipe.offset])})
         encoder = Encoder(columns, features, derived, plan.order)
     else:
-        encoder, crossed, left_out = recipe.start_from.encoder, {}, {}
+        encoder, crossed, occurring, left_out = recipe.start_from.encoder, {}, {}, {}
     most_bins = settings.max_bins if isinstance(settings, TreeSettings) else MOST_CODES
     bins = min(most_bins, max(8, _MOST_CELLS // len(encoder.features)))
-    tables = {at: table for at, table in (encoder.tables | crossed).items() if table.size <= bins}
+    tables = {at: table for at, table in occurring.items() if len(table) <= bins}
     encoded = Encoded(encoder, sample, crossed, folds.of_rows(sample, found.positions[0]) if crossed else None)
     sampled = _distributions(site, encoder, encoded, len(sample), tables.keys(), bins)
     layout = _layout(encoder, sampled, _listed(encoder, found.numbers, numeric, tables, bins), len(sample))
@@ -124,12 +124,15 @@ def _vocabulary(counts: Counts) -> pa.Array:
 
 def _features(
     site: Site, recipe: Recipe, plan: Plan, columns: Sequence[Column], statistics: Statistics
-) -> tuple[tuple[Feature, ...], dict[int, np.ndarray]]:
-    """Large ensembles gain from target means early. A lone tree is easier to read with the categories themselves."""
+) -> tuple[tuple[Feature, ...], dict[int, np.ndarray], dict[int, np.ndarray]]:
+    """The features, the tables by fold of the means, and the values that training rows look up in means and counts.
+
+    Large ensembles gain from target means early. A lone tree is easier to read with the categories themselves.
+    """
     means_above, sets_up_to = (8, 32) if isinstance(recipe.settings, Boosting | Bagging) else (MOST_CODES, MOST_CODES)
     wide = [column for column in columns if len(column.vocabulary or ()) > means_above]
     means = dict(zip((column.name for column in wide), statistics.means(site, plan, wide)))
-    found, features, crossed = statistics.profile, [], {}
+    found, features, crossed, occurring = statistics.profile, [], {}, {}
     for index, column in enumerate(columns):
         name = column.name
         if column.vocabulary is None:
@@ -139,11 +142,13 @@ def _features(
         elif len(column.vocabulary) <= sets_up_to:
             features.append(Feature(name, index, "category"))
         for mean in means.get(name, ()):
-            crossed[len(features)] = mean.crossed
+            crossed[len(features)], occurring[len(features)] = mean.crossed, mean.crossed[mean.occurs]
             features.append(Feature(f"{name} ({mean.label})", index, "mean", mean.table))
         if name in means:
-            features.append(Feature(f"{name} (count)", index, "count", _counts(found.categories[name], column)))
-    return tuple(features), crossed
+            counts = _counts(found.categories[name], column)
+            occurring[len(features)] = counts[means[name][0].occurs.any(axis=0)]
+            features.append(Feature(f"{name} (count)", index, "count", counts))
+    return tuple(features), crossed, occurring
 
 
 def _varies(numbers: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Means(NamedTuple):
     label: str
     table: np.ndarray
     crossed: np.ndarray
+    occurs: np.ndarray  # like `crossed`: whether any row is of that fold and category
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,11 @@ class Statistics:
             return []
         starts = [0, *accumulate(len(column.vocabulary or ()) + 1 for column in columns)]
         local = over_training_rows(site, columns, lambda pieces: self._sums(site, pieces, plan, columns, starts))
-        tables = self._smoothed(all_sum(site.group, sum(local[1:], local[0])), starts[1])
+        sums = all_sum(site.group, sum(local[1:], local[0]))
+        tables, occurs = self._smoothed(sums, starts[1]), sums[0] > 0
         return [
-            [Means(label, table[0, start:stop].copy(), table[1:, start:stop].copy()) for label, table in tables]
-            for start, stop in pairwise(starts)
+            [Means(label, table[0, own].copy(), table[1:, own].copy(), occurs[:, own]) for label, table in tables]
+            for own in starmap(slice, pairwise(starts))
         ]
 
     def _classes(self) -> list[int]:
