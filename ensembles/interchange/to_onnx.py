@@ -1,6 +1,7 @@
 """A model as an ONNX graph in double precision, from one matrix `features` to `probabilities` or `prediction`."""
 
 import json
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,10 @@ def _with_split(tree: ScalarTree) -> ScalarTree:
 
 
 def _sums(graph: _Graph, trees: list[ScalarTree]) -> str:
-    """The format numbers splits and leaves apart, and a set must list a category: one that never comes will do."""
+    """The format numbers splits and leaves apart, and a set must list a category: one that never comes will do.
+
+    ONNX Runtime merges a chain of sets and keeps only the first's side for missing values. So no set takes those.
+    """
     trees = [_with_split(tree) for tree in trees]
     sizes = np.array([len(tree.lefts) for tree in trees])
     lefts, features, thresholds, missing_left, values = (
@@ -120,11 +124,10 @@ def _sums(graph: _Graph, trees: list[ScalarTree]) -> str:
     starts, splits = np.cumsum(sizes) - sizes, lefts != LEAF
     numbers = np.where(splits, np.cumsum(splits), np.cumsum(~splits)) - 1
     lefts, by_set = (lefts + np.repeat(starts, sizes))[splits], np.isnan(thresholds[splits])
-    listed = [
-        np.append(np.flatnonzero(np.append(goes_left, not goes_left.any())), np.nan)
-        for tree in trees
-        for goes_left in tree.goes_left
-    ]
+    turned = by_set & missing_left[splits]
+    sets = [goes_left ^ turn for goes_left, turn in zip(chain(*(tree.goes_left for tree in trees)), turned[by_set])]
+    listed = [np.append(np.flatnonzero(np.append(chosen, not chosen.any())), np.nan) for chosen in sets]
+    trues, falses = lefts + turned, lefts + 1 - turned
     return graph(
         "TreeEnsemble",
         _INPUT,
@@ -134,11 +137,11 @@ def _sums(graph: _Graph, trees: list[ScalarTree]) -> str:
         nodes_featureids=features[splits].tolist(),
         nodes_modes=numpy_helper.from_array(np.where(by_set, _MEMBER, _AT_MOST).astype(np.uint8)),
         nodes_splits=numpy_helper.from_array(np.where(by_set, 0, thresholds[splits])),
-        nodes_missing_value_tracks_true=missing_left[splits].astype(int).tolist(),
-        nodes_truenodeids=numbers[lefts].tolist(),
-        nodes_trueleafs=(~splits[lefts]).astype(int).tolist(),
-        nodes_falsenodeids=numbers[lefts + 1].tolist(),
-        nodes_falseleafs=(~splits[lefts + 1]).astype(int).tolist(),
+        nodes_missing_value_tracks_true=(missing_left[splits] & ~by_set).astype(int).tolist(),
+        nodes_truenodeids=numbers[trues].tolist(),
+        nodes_trueleafs=(~splits[trues]).astype(int).tolist(),
+        nodes_falsenodeids=numbers[falses].tolist(),
+        nodes_falseleafs=(~splits[falses]).astype(int).tolist(),
         membership_values=numpy_helper.from_array(np.concatenate(listed)) if listed else None,
         leaf_targetids=np.repeat([tree.output for tree in trees], sizes)[~splits].tolist(),
         leaf_weights=numpy_helper.from_array(values[~splits]),

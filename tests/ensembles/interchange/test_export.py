@@ -1,6 +1,7 @@
 """Exported models against XGBoost and onnxruntime themselves."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -105,6 +106,24 @@ def test_both_formats_score_as_we_do(kind, target, params, tmp_path):
     frame = probes(model := trained(kind, target, **params))
     assert_xgboost_agrees(model, model.to_xgboost(), frame)
     assert_onnx_agrees(model, tmp_path / "model.onnx", frame)
+
+
+@pytest.mark.parametrize("missing_left", [(False, True), (True, False), (True, True)])
+def test_a_chain_of_sets_keeps_each_side_for_missing_values(missing_left, tmp_path):
+    plain = trained("tree", max_depth=1).plain
+    colour = [feature.name for feature in plain.encoder.features].index("colour")
+    chain = replace(
+        plain.predictor.trees,
+        sizes=np.array([5], np.int32),
+        features=np.array([colour, LEAF, colour, LEAF, LEAF], np.int32),
+        thresholds=np.full(2, np.nan),
+        missing_left=np.array(missing_left),
+        category_sets=np.array([[1], [2]], np.uint8),
+        values=np.array([[0.0], [0.0], [1.0]]),
+        covers=np.ones(3),
+    )
+    model = silvics.Model(replace(plain, predictor=replace(plain.predictor, trees=chain)))
+    assert_onnx_agrees(model, tmp_path / "model.onnx", probes(model))
 
 
 @pytest.mark.parametrize("name", ["model.json", "model.ubj"])
