@@ -72,7 +72,11 @@ class _Reweighter:
         say, worst, weight, _ = done.figures
         for state in visit(states):
             for rows in chunks(state):
-                state.margins[0, rows] *= exps((self._losses(state, rows, worst) - 1) * say) / weight
+                losses = self._losses(state, rows, worst)
+                if self.classes:
+                    state.margins[0, rows] *= (exps(np.array([-say, 0.0])) / weight).take(losses.view(np.uint8))
+                else:
+                    state.margins[0, rows] *= exps((losses - 1) * say) / weight
             state.applied += 1
 
     def _gradients(self, state: State, start: int, stop: int) -> np.ndarray:
@@ -87,10 +91,10 @@ class _Reweighter:
         return np.abs(state.steps[0, rows] + self.centre - state.shard.y[rows]) * (state.shard.weights[rows] > 0)
 
     def _losses(self, state: State, rows: slice, worst: float) -> np.ndarray:
-        """Each row's loss under the latest tree, from 0 to 1."""
+        """Each row's loss under the latest tree, from 0 to 1. For classes it is a bool."""
         if self.classes:
             votes = state.steps[0, rows]
-            return ((votes if self.classes > 2 else votes > 0) != state.shard.y[rows]).astype(np.float64)
+            return (votes if self.classes > 2 else votes > 0) != state.shard.y[rows]
         errors, loss = self._errors(state, rows) / worst, self.settings.loss
         return errors if loss == "linear" else errors * errors if loss == "square" else 1 - exps(-errors)
 
