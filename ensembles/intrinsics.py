@@ -125,6 +125,17 @@ def atomic_swap_if(_: Any, words: Any, index: Any, expected: Any, value: Any) ->
 
 
 @intrinsic
+def pause(_: Any) -> Any:
+    """Say that this thread only waits, so that another on the same core runs at full speed."""
+
+    def emit(builder: Any) -> None:
+        if builder.module.triple.startswith("x86"):
+            _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+
+    return types.void(), _emitter(emit)
+
+
+@intrinsic
 def yield_core(_: Any) -> Any:
     """Let another thread run on this core, if one is waiting."""
     return types.int32(), _emitter(lambda builder: _call(builder, "sched_yield", I32))

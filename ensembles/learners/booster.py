@@ -73,17 +73,7 @@ class Booster:
             self._keep_one_side(key("rows"))
         measure = largest_in if one_sided else self._gradients
         sizes = sizes_of(self.group, self.crew, self._swept(), self.outputs, self.rows, measure)
-        trees, solos = {}, self.outputs - self.outputs % len(self.soloists) if self.soloists else 0
-        waiting = iter(range(solos))
-
-        def grow(grower: Grower, outputs: Iterable[int]) -> None:
-            for output in outputs:
-                trees[output] = self._tree(grower, self.earlier_rounds + number, output, sizes[output])
-
-        if solos:
-            self.crew.run(lambda thread: grow(self.soloists[thread], waiting), len(self.soloists))
-        grow(self.grower, range(solos, self.outputs))
-        return tuple(trees[output].view(np.uint8) for output in range(self.outputs))
+        return self._trees(self.earlier_rounds + number, sizes)
 
     def step(self, states: Sequence[State]) -> None:
         """Take the waiting leaf values. Training rows add them to their margins on the way to the next gradients."""
@@ -119,6 +109,20 @@ class Booster:
                 partial(draw_rows, shard.folds, self.lowest_fold, share, key, shard.start, active), len(shard)
             )
             shard.space.rest()
+
+    def _trees(self, number: int, sizes: Sequence[Sizes]) -> tuple[np.ndarray, ...]:
+        """Soloists take as many as they can share evenly, and all threads grow each of the rest together."""
+        solos = self.outputs - self.outputs % len(self.soloists) if self.soloists else 0
+        trees, waiting = {}, iter(range(solos))
+
+        def grow(grower: Grower, outputs: Iterable[int]) -> None:
+            for output in outputs:
+                trees[output] = self._tree(grower, number, output, sizes[output])
+
+        if solos:
+            self.crew.run(lambda thread: grow(self.soloists[thread], waiting), len(self.soloists))
+        grow(self.grower, range(solos, self.outputs))
+        return tuple(trees[output].view(np.uint8) for output in range(self.outputs))
 
     def _tree(self, grower: Grower, number: int, output: int, sizes: Sizes) -> np.ndarray:
         settings, key = self.settings, partial(stream, self.settings.random_state, number)

@@ -3,9 +3,9 @@
 import numpy as np
 from numba import int64
 
-from silvics.ensembles.across import summed
+from silvics.ensembles.across import running, summed
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import load, repeated, store
+from silvics.ensembles.lanes import count_of, load, repeated, store, store_where
 from silvics.ensembles.trees.synced.vectors import LANES, load_cells
 
 
@@ -16,6 +16,22 @@ def total_of(cells: np.ndarray, first: int, last: int) -> tuple[int, int]:
         gradient, hessian = load_cells(cells, at, last)
         gradients, hessians = gradients + gradient, hessians + hessian
     return summed(gradients), summed(hessians)
+
+
+@kernel(inline=True)
+def list_in_use(cells: np.ndarray, size: int, packed: bool, out: np.ndarray) -> int:
+    """List the places of the cells that are not 0, and return how many. `packed` ones are a word each, and padded."""
+    places, used = running(repeated(int64(-1)), repeated(int64(1))), 0
+    for at in range(0, size, LANES):
+        if packed:
+            words = load(cells, at)
+        else:
+            gradients, hessians = load_cells(cells, at, size)
+            words = gradients | hessians
+        in_use = (words > 0) | (words < 0)
+        store_where(out, used, places + at, in_use)
+        used += count_of(in_use)
+    return used
 
 
 @kernel(inner=True)

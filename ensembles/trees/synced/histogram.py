@@ -14,7 +14,7 @@ from silvics.ensembles.intrinsics import (
 )
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store
-from silvics.ensembles.trees.synced.cells import combine, total_of
+from silvics.ensembles.trees.synced.cells import combine, list_in_use, total_of
 from silvics.ensembles.trees.synced.state import CELLS_A_COLUMN, PANEL_COLUMNS, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, load_cells, signed_shift, store_cells
 
@@ -117,12 +117,9 @@ def _hessians(word: int, count_bits: int) -> int:
 @kernel(inner=True)
 def _spread(sums: np.ndarray, column: Record, meanings: np.ndarray, rules: Record, cells: np.ndarray) -> None:
     """Move each sum of a shared column to the cells that its code means. The tally ends in room to list codes."""
-    packed, bits, features, used = uint64(rules.packed), rules.count_bits, uint64(column.features), uint64(0)
-    wide, codes = uint64(1) - packed, sums[-CELLS_A_COLUMN:]
-    for code in range(uint64(column.size)):
-        codes[used] = code
-        used += uint64((sums[code << wide] | sums[(code << wide) + wide]) != 0)
-    for at in range(used):
+    packed, bits, features = rules.packed != 0, rules.count_bits, uint64(column.features)
+    wide, codes = uint64(not packed), sums[-CELLS_A_COLUMN:]
+    for at in range(uint64(list_in_use(sums, column.size, packed, codes))):
         code = uint64(codes[at])
         gradients, hessians = sums[code << wide], sums[(code << wide) + wide]
         sums[code << wide] = sums[(code << wide) + wide] = 0

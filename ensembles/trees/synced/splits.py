@@ -8,7 +8,7 @@ from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store, where
-from silvics.ensembles.trees.synced.cells import total_of
+from silvics.ensembles.trees.synced.cells import list_in_use, total_of
 from silvics.ensembles.trees.synced.gains import (
     CODES,
     GRADIENTS,
@@ -62,18 +62,13 @@ def _accumulate(cells: np.ndarray, sums: np.ndarray) -> None:
 
 @kernel(inner=True)
 def _draw_cuts(cells: np.ndarray, wanted: int, phase: float, sums: np.ndarray) -> int:
-    """Keep only some cuts, evenly spaced among the codes in use, and that after the last. Returns how many."""
-    codes, used = sums[CODES], uint64(0)
-    for code in range(uint64(1), uint64(len(cells))):
-        codes[used] = code
-        used += uint64((cells[code, 0] | cells[code, 1]) != 0)
-    last, kept = int64(used) - 1, min(int64(used), wanted + 1)
+    """Keep only some cuts, evenly spaced among the cells in use, and that after the last. Returns how many."""
+    used = list_in_use(cells, len(cells), False, sums[KEYS])
+    last, kept = used - 1, min(used, wanted + 1)
     for cut in range(kept):
-        codes[cut] = codes[
-            min(int64((cut + phase) * last / wanted), last) if cut < wanted <= last else last - kept + 1 + cut
-        ]
-    for cut in range(kept):
-        sums[GRADIENTS, cut], sums[HESSIANS, cut] = sums[GRADIENTS, codes[cut] - 1], sums[HESSIANS, codes[cut] - 1]
+        drawn = min(int64((cut + phase) * last / wanted), last) if cut < wanted <= last else last - kept + 1 + cut
+        at = sums[KEYS, drawn]
+        sums[CODES, cut], sums[GRADIENTS, cut], sums[HESSIANS, cut] = at + 1, sums[GRADIENTS, at], sums[HESSIANS, at]
     for cut in range(kept, kept + -kept % LANES):
         sums[GRADIENTS, cut], sums[HESSIANS, cut] = sums[GRADIENTS, kept - 1], sums[HESSIANS, kept - 1]
     return kept
@@ -158,7 +153,7 @@ def search(
     if begin == end:
         return
     sums, room, copies = scratch
-    total, first = (0, 0), features[begin].first_cell
+    total, first = (int64(0), int64(0)), features[begin].first_cell
     for plane in range(len(histogram)):
         gradient, hessian = total_of(histogram[plane], first, first + features[begin].size)
         total = (total[0] + gradient, total[1] + hessian)
@@ -183,7 +178,7 @@ def search(
         _accumulate(present, sums)
         cuts, thinned = len(present), len(present) > rules.cuts and not feature.categorical
         if thinned:
-            cuts = _draw_cuts(cells, rules.cuts, uniform(node.key, index + 2 + len(features)), sums)
+            cuts = _draw_cuts(present, rules.cuts, uniform(node.key, index + 2 + len(features)), sums)
         if not cuts:
             continue
         has_missing, gains = (missing[0] | missing[1]) != 0, room[0][:cuts]

@@ -87,6 +87,20 @@ def test_large_tables_with_packed_sums_are_exact_and_as_good():
     assert np.std(predict(models[0], x) - y) == pytest.approx(np.std(oracle.predict(table) - y), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "params", [{"subsample": 0.8, "max_features_per_tree": 0.7, "max_cuts": 3}, {"sampling": "goss"}]
+)
+def test_threads_that_share_classes_or_panels_grow_the_same_trees(params):
+    """Five classes leave a tree over for two threads and for three. Some columns are sparse, and some few-valued."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 150))
+    x[:, :30], x[:, 30:50] = x[:, :30] * (x[:, :30] > 1.5), x[:, 30:50].round()
+    y = np.array(list("abcde"))[np.digitize(x[:, ::7].sum(axis=1), [-3, -1, 1, 3])]
+    params = params | {"n_estimators": 3, "max_depth": 4}
+    layouts = ({"threads": 1}, {"threads": 2}, {"threads": 3}, {"threads": 2, "participants": 2})
+    assert len({fit(x, y, layout=layout, **params).fingerprint for layout in layouts}) == 1
+
+
 def test_one_huge_target_does_not_drown_the_rest():
     x, y, _ = grid(60_000)
     clean, y[0], x[0] = y.copy(), 1e6, 99

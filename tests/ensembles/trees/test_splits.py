@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from silvics.ensembles.exact import uniforms
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced import state
 from silvics.ensembles.trees.synced.splits import search
@@ -65,3 +66,17 @@ def test_the_bound_spares_no_feature_that_could_win(seed, categorical):
     split = best_split(cells, categorical, **settings)
     barely = best_split(cells, categorical, **settings, min_gain=np.nextafter(split["gain"], 0))
     assert barely.tobytes() == split.tobytes()
+
+
+@given(st.integers(0, 2**32), st.integers(1, 9))
+def test_drawn_cuts_lie_evenly_among_the_codes_in_use(seed, cuts):
+    rng = np.random.default_rng(seed)
+    cells = np.column_stack([rng.integers(-50, 50, 256), rng.integers(1, 30, 256)])
+    cells[0] = cells[rng.random(256) < rng.random() ** 0.1] = 0
+    used, phase = np.flatnonzero(cells[:, 1]), uniforms(0, np.array([3]))[0]
+    drawn = used[((np.arange(cuts) + phase) * (len(used) - 1) / cuts).astype(int)] if len(used) > cuts else used[:-1]
+    sums = cells.cumsum(axis=0)
+    gains = [
+        sum(g * g / h for g, h in (left, sums[-1] - left)) - sums[-1, 0] ** 2 / sums[-1, 1] for left in sums[drawn]
+    ]
+    assert best_split(cells, cuts=cuts)["gain"] == pytest.approx(max(gains, default=0), abs=1e-6)
