@@ -118,7 +118,7 @@ def test_a_chain_of_sets_keeps_each_side_for_missing_values(missing_left, tmp_pa
         features=np.array([colour, LEAF, colour, LEAF, LEAF], np.int32),
         thresholds=np.full(2, np.nan),
         missing_left=np.array(missing_left),
-        category_sets=np.array([[1], [2]], np.uint8),
+        category_sets=np.array([[0b100], [0b11010]], np.uint8),
         values=np.array([[0.0], [0.0], [1.0]]),
         covers=np.ones(3),
     )
