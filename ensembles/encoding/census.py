@@ -100,7 +100,8 @@ class Few(NamedTuple):
             columns, width = block.features, min(len(block.features), STRIP_FEATURES)
             out = np.empty(np.minimum(known.sizes[columns] + block.sizes + 1, MANY).sum())
             room = np.empty((width, 1 << _SLOT_BITS)), np.empty((width, MANY))
-            whole = block.stride > 1 and not np.isnan(block.values.min())  # far quicker than a column at a time
+            by_row = block.stride > 1 and len(block.values) <= 4 * block.sizes.sum()  # and not a thin view of more
+            whole = by_row and not np.isnan(block.values.min())  # far quicker than a column at a time
             parts.append(out[: _unite(block, whole, known, *room, starts, sizes, many, nulls, out)])
             starts[columns] += filled
             filled += len(parts[-1])

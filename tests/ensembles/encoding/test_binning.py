@@ -161,3 +161,12 @@ def test_cells_and_columns_together_hold_every_code(form, monkeypatch):
     np.testing.assert_array_equal(shard.codes, codes[~layout.sparse])
     others = np.nonzero((codes != layout.zero_codes[:, None]) & layout.sparse[:, None])
     np.testing.assert_equal(tuple(cells), (*others, codes[others]))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i4", "i8", "f2", "f4"])
+def test_a_matrix_is_read_right_whatever_its_type_and_strides(dtype):
+    wide = np.random.default_rng(0).integers(0, 100, (400, 80)).astype(dtype)
+    unaligned = np.frombuffer(b" " + wide.tobytes(), dtype, offset=1).reshape(wide.shape)
+    for x in wide[::3, 5:9], wide.T[2:70], wide[:, ::-2], np.broadcast_to(wide[0], (9, 80)), wide[:1], unaligned:
+        columns = np.arange(x.shape[1])[::-2]
+        np.testing.assert_array_equal(Block.of_matrix(x, columns).gathered(float), x.T[columns].ravel())
