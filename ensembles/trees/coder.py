@@ -1,9 +1,11 @@
 """From a batch's values to the byte codes of a plan, shaped (tiles, columns, 512)."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 from numba import uint8, uint64
+from scipy.sparse import csr_array
 
 from silvics.ensembles.data import Batch
 from silvics.ensembles.encoding.bins import narrowed
@@ -17,31 +19,55 @@ from silvics.ensembles.trees.plan import TILE, Plan
 _STRIP = 64  # rows binned together: few enough that their cache lines last from one column to the next
 _FEW_EDGES = 40  # comparing a strip with each of these is quicker than searching for each row
 
+Writer = Callable[[int, int, np.ndarray], None]  # skips some rows, and writes the codes of so many more
+
 
 class Coder:
     def __init__(self, plan: Plan) -> None:
         self._features, self._edges = plan.features, plan.edges
         self._counts = np.count_nonzero(plan.edges < np.inf, axis=1)
 
-    def read(self, encoder: Encoder, batch: Batch, start: int, stop: int) -> Block:
-        """The values of each column in these rows. A matrix of floats is not copied."""
+    def writer(self, encoder: Encoder, batch: Batch, start: int, stop: int) -> Writer:
+        """For rows from `start` to `stop`. A sparse matrix, or one of floats, is read where it lies."""
         positions, matrix = encoder.positions(batch), batch.matrix
+        if positions is not None and isinstance(matrix, csr_array):
+            return partial(self._write_sparse, matrix, self._spans(positions, matrix.shape[1]), start)
         if matrix is not None and stop - start < len(batch):
             matrix = matrix[start:stop]
         if positions is None or matrix is None:
-            encoded = encoder.encode(Batch(batch.table.slice(start, stop - start), matrix))
-            return Block.of_matrix(encoded.T, self._features)
-        dense = isinstance(matrix, np.ndarray)
-        if dense and matrix.dtype in (np.float32, np.float64) and matrix.flags.aligned and min(matrix.strides) >= 0:
-            return Block.of_matrix(matrix, positions[self._features])
-        used = matrix[:, positions[self._features]]
-        return Block.of_matrix(used if isinstance(used, np.ndarray) else used.toarray(), np.arange(used.shape[1]))
+            matrix, columns = encoder.encode(Batch(batch.table.slice(start, stop - start), matrix)).T, self._features
+        elif matrix.dtype in (np.float32, np.float64) and matrix.flags.aligned and min(matrix.strides) >= 0:
+            columns = positions[self._features]
+        else:
+            matrix, columns = matrix[:, positions[self._features]], np.arange(len(self._features))
+        return partial(self._write_dense, Block.of_matrix(matrix, columns))
 
-    def write(self, block: Block, start: int, rows: int, codes: np.ndarray) -> None:
-        """The codes of so many rows from `start` on."""
+    def _write_dense(self, block: Block, skipped: int, rows: int, codes: np.ndarray) -> None:
         edges = self._narrow_edges if block.values.dtype == np.float32 else self._edges
-        firsts, strip = block.starts + start * block.stride, np.zeros(_STRIP, edges.dtype)
-        _fill(block.values, firsts, block.stride, rows, edges, self._counts, strip, codes)
+        firsts, strip = block.starts + skipped * block.stride, np.zeros(_STRIP, edges.dtype)
+        _fill_dense(block.values, firsts, block.stride, rows, edges, self._counts, strip, codes)
+
+    def _write_sparse(
+        self, matrix: csr_array, spans: np.ndarray, start: int, skipped: int, rows: int, codes: np.ndarray
+    ) -> None:
+        ends = matrix.indptr[start + skipped : start + skipped + rows + 1].astype(np.int64)
+        cells = slice(ends[0], ends[-1])
+        codes[..., :rows] = self._zero_codes
+        _fill_sparse(ends - ends[0], matrix.indices[cells], matrix.data[cells].astype(float), spans, self._edges, codes)
+
+    def _spans(self, positions: np.ndarray, width: int) -> np.ndarray:
+        """Where the plan's columns start and stop, for each of a matrix's."""
+        spans = np.zeros((width, 2), np.uint32)
+        spans[positions[self._features]] = self._own_spans
+        return spans
+
+    @cached_property
+    def _own_spans(self) -> np.ndarray:
+        return np.searchsorted(self._features, self._features[:, None] + [0, 1])
+
+    @cached_property
+    def _zero_codes(self) -> np.ndarray:
+        return (1 + np.count_nonzero(self._edges < 0, axis=1, keepdims=True)).astype(np.uint8)
 
     @cached_property
     def _narrow_edges(self) -> np.ndarray:
@@ -51,7 +77,7 @@ class Coder:
 
 
 @kernel
-def _fill(
+def _fill_dense(
     values: np.ndarray,
     firsts: np.ndarray,
     stride: int,
@@ -78,3 +104,20 @@ def _fill(
             if gap > 1:
                 for row in range(size):
                     out[row] += count_below(edges, column * edges.shape[1] + (out[row] & 240), strip[row])
+
+
+@kernel
+def _fill_sparse(
+    ends: np.ndarray, indices: np.ndarray, values: np.ndarray, spans: np.ndarray, edges: np.ndarray, codes: np.ndarray
+) -> None:
+    """Write the codes of a matrix's stored cells, of which no two are in one place."""
+    for row in range(ends.size - 1):
+        for cell in range(uint64(ends[row]), uint64(ends[row + 1])):
+            value, index = values[cell], uint64(indices[cell])
+            for column in range(spans[index, 0], spans[index, 1]):
+                first = column * edges.shape[1]
+                below = 0
+                for half in (128, 64, 32, 16):
+                    below += half * (edges.flat[uint64(first + below + half - 1)] < value)
+                code = below + count_below(edges, first + below, value) + (value == value)
+                codes[uint64(row // TILE), column, uint64(row % TILE)] = code

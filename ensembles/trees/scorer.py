@@ -18,7 +18,7 @@ from silvics.ensembles.trees.trees import Trees
 _FEW_ROWS = 12  # these are quicker walked one by one than padded to a tile
 _WORK_A_THREAD = 1 << 20  # rows times (trees + columns)
 _READ_ROWS, _READ_CELLS = 1 << 15, 1 << 22
-_SHALLOW_EXITS, _DEEP_EXITS = 1 << 19, 1 << 23  # bytes in a part
+_SHALLOW_EXITS, _DEEP_EXITS = 1 << 21, 1 << 23  # bytes in a part: with small ones, threads queue for the interpreter
 _CODES_A_NODE = 48  # a deep tree must serve many rows while it is in the cache, but their codes must stay there too
 _WALKED_LEAVES = 1 << 19
 
@@ -52,7 +52,7 @@ class Scorer:
         if rows <= _FEW_ROWS:
             if rows:
                 codes = np.empty((1, columns, TILE), np.uint8)
-                self._coder.write(self._coder.read(encoder, batch, 0, rows), 0, rows, codes)
+                self._coder.writer(encoder, batch, 0, rows)(0, rows, codes)
                 use(Part(slice(0, rows), codes, None))
             return
         threads = max(1, min(threads, rows * (len(self.outputs) + columns) // _WORK_A_THREAD, rows // TILE))
@@ -99,10 +99,10 @@ class Scorer:
         exits, room = aligned((trees, step), np.uint8), tiles.new_room(plan.crowns)
         for first in starts:
             size = min(share, len(batch) - first)
-            block = self._coder.read(encoder, batch, first, first + size)
+            write = self._coder.writer(encoder, batch, first, first + size)
             for start in range(0, size, step):
                 rows = min(step, size - start)
-                self._coder.write(block, start, rows, codes)
+                write(start, rows, codes)
                 tiles.find_exits(plan.crowns, codes[: -(-rows // TILE)], *room, exits)
                 yield Part(slice(first + start, first + start + rows), codes, exits)
 

@@ -72,11 +72,13 @@ def from_exits(
             found, taken = leaves[tree - first, start : start + TILE], exits[tree, start:]
             for row in range(uint64(len(found))):
                 reached[row] = nodes[taken[row]]
-            count = _set_aside(room, _ROWS, len(found), 0)
+            for row in range(uint64(len(found))):
+                found[row] = leaf_of(reached[row])
+            count = walking = _set_aside(room, _ROWS, len(found), 0)
             while count:
                 _descend(paths, paths.starts[tree], codes[start // TILE], room[_WALKERS : _WALKERS + count], reached)
-                count = _set_aside(room, _WALKERS, count, len(found) - count)
-            for k in range(uint64(len(found))):
+                count = _set_aside(room, _WALKERS, count, walking - count)
+            for k in range(uint64(walking)):
                 found[uint64(arrived[k] & TILE - 1)] = leaf_of(arrived[k])
 
 
@@ -98,12 +100,13 @@ def _descend(paths: Paths, root: int, tile: np.ndarray, walkers: np.ndarray, rea
 
 @kernel(inline=True)
 def _set_aside(room: np.ndarray, rows: int, count: int, arrived: int) -> int:
-    """Put the list's rows at their REACHED nodes, and add those at leaves to ARRIVED. Returns how many walk on."""
+    """Put the list's rows at their REACHED nodes. WALKERS that reach a leaf join ARRIVED. Returns how many walk on."""
     store(room, _REACHED + count, repeated(int64(-TILE)))
     kept = 0
     for k in range(0, count, 8):
         walkers = load(room, _REACHED + k) + (load(room, rows + k) & TILE - 1)
-        store_where(room, _ARRIVED + arrived + k - kept, walkers, walkers < 0)
+        if rows == _WALKERS:
+            store_where(room, _ARRIVED + arrived + k - kept, walkers, walkers < 0)
         store_where(room, _WALKERS + kept, walkers, walkers >= 0)
         kept += count_of(walkers >= 0)
     return kept

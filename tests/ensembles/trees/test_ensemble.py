@@ -122,6 +122,7 @@ def test_scorer_equals_a_plain_walk(seed, splits, rows, shape, vocabularies, set
         lambda x: np.nan_to_num(x * 3).astype(np.int16),
         lambda x: x.astype(">f8"),
         lambda x: csr_array(np.where(x < 0, 0, x)),
+        lambda x: csr_array(np.where(x > 0, 0, x), dtype=np.float32),
     ],
 )
 def test_any_matrix_on_any_threads_in_any_blocks(stored, splits, monkeypatch):
@@ -132,6 +133,7 @@ def test_any_matrix_on_any_threads_in_any_blocks(stored, splits, monkeypatch):
     plain = (matrix.toarray() if isinstance(matrix, csr_array) else matrix).astype(np.float64)
     expected = plain_margins(ensemble, plain_leaves(trees, plain.T), np.zeros(len(x)))
     np.testing.assert_array_equal(ensemble.margins(encoder, Batch(NO_COLUMNS, matrix)), expected)
+    np.testing.assert_array_equal(ensemble.margins(encoder, Batch(NO_COLUMNS, matrix[:5])), expected[:5])
     for name, value in {"_WORK_A_THREAD": 1, "_READ_ROWS": 1500, "_SHALLOW_EXITS": 4000, "_DEEP_EXITS": 4000}.items():
         monkeypatch.setattr(scorer, name, value)
     np.testing.assert_array_equal(ensemble.margins(encoder, Batch(NO_COLUMNS, matrix), threads=3), expected)
