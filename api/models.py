@@ -10,11 +10,13 @@ import numpy as np
 from silvics.arguments import public_methods
 from silvics.cluster.compute import Compute
 from silvics.cluster.sources import Reading, open_source
+from silvics.cluster.sources.memory import MatrixRows
 from silvics.ensembles.data import Batch, Source
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.model import Model as PlainModel
 from silvics.ensembles.records import dumps, loads
 from silvics.ensembles.threads import cores
+from silvics.ensembles.trees.ensemble import TreeEnsemble
 from silvics.explaining import Explaining, index_of
 from silvics.views import Description
 
@@ -109,13 +111,19 @@ class Model(Explaining):
         names = tuple(filter(None, verbatim))
         return open_source(data, reading=reading or _PLAINLY, like=self.plain, client=client, verbatim=names)
 
-    def batches(self, data: Any, reading: Reading | None = None) -> Iterator[Batch]:
+    def _checked(self, data: Any, reading: Reading | None) -> Source:
         source = open_source(data, reading=reading or _PLAINLY, like=self.plain, columns=self.plain.inputs)
         self.plain.check(source.schema)
-        return source.batches(self.plain.inputs)
+        return source
+
+    def batches(self, data: Any, reading: Reading | None = None) -> Iterator[Batch]:
+        return self._checked(data, reading).batches(self.plain.inputs)
 
     def _predictions(self, data: Any, threads: int | None, reading: Reading | None) -> np.ndarray:
-        parts = [self.plain.predict(batch, threads or cores()) for batch in self.batches(data, reading)]
+        source, threads = self._checked(data, reading), threads or cores()
+        if isinstance(source, MatrixRows) and isinstance(self.plain.predictor, TreeEnsemble):
+            return self.plain.predict(source.whole, threads)  # its threads take the rows a share at a time
+        parts = [self.plain.predict(batch, threads) for batch in source.batches(self.plain.inputs)]
         if parts:
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         return np.empty(0 if self._labels is None else (0, len(self._labels)))

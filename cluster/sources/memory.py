@@ -110,13 +110,17 @@ class MatrixRows(Rows):
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
+    @property
+    def whole(self) -> Batch:
+        return Batch(_NO_COLUMNS, self._matrix)
+
     def slice(self, start: int, stop: int) -> "MatrixRows":
         return MatrixRows(self._matrix[start:stop])
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         step = batch_rows(self._matrix.shape[1])
         for start in range(0, self.rows, step):
-            yield Batch(_NO_COLUMNS, self._matrix if self.rows <= step else self._matrix[start : start + step])
+            yield self.whole if self.rows <= step else Batch(_NO_COLUMNS, self._matrix[start : start + step])
 
     def __sizeof__(self) -> int:
         return sum(array.nbytes for array in _arrays(self._matrix))
