@@ -115,9 +115,8 @@ def _fill_sparse(
         for cell in range(uint64(ends[row]), uint64(ends[row + 1])):
             value, index = values[cell], uint64(indices[cell])
             for column in range(spans[index, 0], spans[index, 1]):
-                first = column * edges.shape[1]
-                below = 0
-                for half in (128, 64, 32, 16):
-                    below += half * (edges.flat[uint64(first + below + half - 1)] < value)
-                code = below + count_below(edges, first + below, value) + (value == value)
+                first = at = column * edges.shape[1]
+                while edges.flat[uint64(at + 15)] < value:
+                    at += 16
+                code = at - first + count_below(edges, at, value) + (value == value)
                 codes[uint64(row // TILE), column, uint64(row % TILE)] = code
