@@ -15,7 +15,7 @@ from silvics.ensembles.trees.coder import Coder
 from silvics.ensembles.trees.plan import TILE, leaf_of, plan_for
 from silvics.ensembles.trees.trees import Trees
 
-_FEW_ROWS = 12  # these are quicker walked one by one than padded to a tile
+_FEW_ROWS = 24  # these are quicker walked one by one than padded to a tile
 _WORK_A_THREAD = 1 << 20  # rows times (trees + columns)
 _READ_ROWS, _READ_CELLS = 1 << 15, 1 << 22
 _SHALLOW_EXITS, _DEEP_EXITS = 1 << 21, 1 << 23  # bytes in a part: with small ones, threads queue for the interpreter

@@ -89,7 +89,7 @@ def plain_margins(ensemble, leaves, offset):
 @given(
     seed=st.integers(0, 1000),
     splits=st.lists(st.sampled_from([0, 1, 2, 7, 30, 254, 255, 256, 900]), max_size=4),
-    rows=st.sampled_from([0, 1, 12, 13, 511, 513, 1500]),
+    rows=st.sampled_from([0, 1, 24, 25, 511, 513, 1500]),
     shape=st.sampled_from([(1, 1), (3, 1), (3, 3)]),
     vocabularies=st.sampled_from([(), (5, 40), (255,)]),
     set_bytes=st.sampled_from([0, 1, 5, 32, 40]),
