@@ -49,7 +49,9 @@ def growth_of(site: Site, table: Table, threads: int, rules: Rules, planes: int,
     slot_bytes = 16 * planes * int(starts[-1])
     room = max(2, min(_HISTOGRAM_BYTES, site.memory // 8) // slot_bytes)
     # An exchange is costly, so many nodes share one. Alone, few at a time keep their histograms in the cache.
-    batch = max(1, min((min(16, _CACHED_BYTES // slot_bytes) if by_level else 1) if alone else 64, room // 4))
+    # Best first, a node expanded ahead may be wasted, which pays only if it keeps a thread busy.
+    few = min(16, _CACHED_BYTES // slot_bytes, leaves if by_level else 4 * (threads - 1))
+    batch = max(1, min(few if alone else 64, room // 4))
     slots = min(room, leaves + 2 * batch)
 
     settings = np.zeros(1, state.RULES)
