@@ -156,9 +156,9 @@ class _Planting:
             draws = [self.bagger.draw(tree).rows for tree in trees]
             numbers = distinct(np.sort(np.concatenate(draws))) if draws else np.empty(0, np.uint32)
         sample = self.bagger.weighed(self.directory.fetch(numbers))
+        self.site.announce("trees", self.done, self.settings.n_estimators)
         if trees:
             ground = Ground.of(sample, threads)
-            self.site.announce("trees", self.done, self.settings.n_estimators)
             spread(lambda tree: self._plant(tree, ground, numbers), trees, threads)
 
     def _plant(self, tree: int, ground: Ground, numbers: np.ndarray | None) -> None:
