@@ -9,28 +9,16 @@ chart and every figure to `build/matrix`. docs/performance.md gives the method.
 import argparse
 import json
 import secrets
-import tempfile
 import time
-import warnings
 from fnmatch import fnmatch
 from pathlib import Path
 
-import daal4py
 from cells import page
 from cells.aims import AIMS
 from cells.catalogue import cells
-from cells.race import race
-from common import THREADS, dense_table
-
-import silvics
+from cells.track import Track
 
 OUTPUT = Path(__file__).resolve().parents[1] / "build" / "matrix"
-
-
-def load_kernels() -> None:
-    x, y = dense_table(2000)
-    for learner in (silvics.GradientBoostingClassifier, silvics.RandomForestClassifier, silvics.AdaBoostClassifier):
-        learner(n_estimators=2).fit(x, y).predict_proba(x)
 
 
 def main() -> None:
@@ -48,16 +36,11 @@ def main() -> None:
     if not chosen:
         parser.error(f"No cell matches. The sections are {', '.join(AIMS)}.")
     print(f"{len(chosen)} cells, --seed {options.seed}", flush=True)
-    warnings.simplefilter("ignore")
-    daal4py.daalinit(THREADS)
-    load_kernels()
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    results = []
+    track, results = Track(), []
     for cell in chosen:
         began = time.monotonic()
-        with tempfile.TemporaryDirectory() as folder:
-            figures = race(cell.rivals(Path(folder)), always=tuple(AIMS[cell.section].floors))
-        results.append(page.Result(cell.section, cell.name, cell.work, figures))
+        results.append(page.Result(cell.section, cell.name, cell.work, track.race(cell)))
         print(page.line(results[-1]), f"{time.monotonic() - began:.0f} s", flush=True)
         (OUTPUT / "figures.json").write_text(json.dumps(results))
     (OUTPUT / "matrix.md").write_text(tables := page.markdown(results))

@@ -26,6 +26,7 @@ class Cell(NamedTuple):
     work: str
     rivals: Callable[[Path], Rivals]  # given an empty folder
     quick: bool = False
+    barred: tuple[str, ...] = ()  # peers that are known to crash on it
 
 
 def _cell(
@@ -63,8 +64,6 @@ def _rounds(table: Table) -> int:
 
 
 def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
-    yield _boosting("headline", Shape(2_000_000), Boosting(depth=8))
-    yield _boosting("20M-rows", Shape(20_000_000, 12), Boosting(25, depth=6))
     yield _boosting("depth-4", Shape(500_000), Boosting(depth=4), quick=True)
     yield _boosting("depth-12", Shape(200_000), Boosting(50, depth=12))
     yield _boosting("31-leaves", Shape(300_000), Boosting(leaves=31), quick=True)
@@ -88,6 +87,8 @@ def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
         table = _drawn_shape(rng, 5000 if number % 3 == 0 else _LARGE, 2e7)
         limit = {"depth": int(rng.integers(4, 13))} if number % 2 else {"leaves": int(rng.choice([31, 255]))}
         yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit), quick=number < 3)
+    yield _boosting("headline", Shape(2_000_000), Boosting(depth=8))
+    yield _boosting("20M-rows", Shape(20_000_000, 12), Boosting(25, depth=6))._replace(barred=("oneDAL",))
 
 
 def _worker_cells() -> Iterator[Cell]:
@@ -154,4 +155,4 @@ def _overhead_cells() -> Iterator[Cell]:
 def cells(seed: int) -> list[Cell]:
     """The seed draws the shapes of the cells named `drawn`."""
     rng = np.random.default_rng(seed)
-    return [*_boosting_cells(rng), *_forest_cells(rng), *_scoring_cells(), *_overhead_cells(), *_worker_cells()]
+    return [*_worker_cells(), *_forest_cells(rng), *_scoring_cells(), *_overhead_cells(), *_boosting_cells(rng)]
