@@ -67,9 +67,9 @@ def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
     yield _boosting("depth-4", Shape(500_000), Boosting(depth=4), quick=True)
     yield _boosting("depth-12", Shape(200_000), Boosting(50, depth=12))
     yield _boosting("31-leaves", Shape(300_000), Boosting(leaves=31), quick=True)
-    yield _boosting("255-leaves", Shape(200_000), Boosting(leaves=255), quick=True)
-    yield _boosting("narrow", Shape(500_000, 8, classes=0), Boosting(depth=8), quick=True)
-    yield _boosting("few-valued", Shape(300_000, 60, values="few-valued"), Boosting(depth=8), quick=True)
+    yield _boosting("255-leaves", Shape(200_000), Boosting(leaves=255))
+    yield _boosting("narrow", Shape(500_000, 8, classes=0), Boosting(depth=8))
+    yield _boosting("few-valued", Shape(300_000, 60, values="few-valued"), Boosting(depth=8))
     yield _boosting("sparse", Shape(100_000, 1000, values="sparse"), Boosting(50, depth=6))
     yield _boosting("categorical", Shape(200_000, 40, values="categorical"), Boosting(depth=6), quick=True)
     yield _boosting("null-heavy", Shape(200_000, 50, values="null-heavy"), Boosting(leaves=31))
@@ -86,7 +86,7 @@ def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
     for number in range(1, _DRAWN + 1):
         table = _drawn_shape(rng, 5000 if number % 3 == 0 else _LARGE, 2e7)
         limit = {"depth": int(rng.integers(4, 13))} if number % 2 else {"leaves": int(rng.choice([31, 255]))}
-        yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit), quick=number < 3)
+        yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit), quick=number == 2)
     yield _boosting("headline", Shape(2_000_000), Boosting(depth=8))
     yield _boosting("20M-rows", Shape(20_000_000, 12), Boosting(25, depth=6))._replace(barred=("oneDAL",))
 
@@ -111,7 +111,7 @@ def _forest_cells(rng: np.random.Generator) -> Iterator[Cell]:
     yield cell("sparse", Shape(30_000, 300, values="sparse"), Forest(), quick=True)
     yield cell("null-heavy", Shape(100_000, values="null-heavy"), Forest())
     yield cell("entropy", Shape(100_000), Forest(params={"criterion": "entropy"}))
-    yield cell("extra-trees", Shape(200_000), Forest("ExtraTrees"), quick=True)
+    yield cell("extra-trees", Shape(200_000), Forest("ExtraTrees"))
     yield cell("extra-regression", Shape(50_000, classes=0), Forest("ExtraTrees"))
     yield cell("bagging", Shape(50_000), Forest("Bagging"))
     yield cell("tree", Shape(200_000), Forest("DecisionTree", params={"max_depth": 12}), quick=True)
@@ -132,7 +132,7 @@ def _scoring_cells() -> Iterator[Cell]:
 
     yield cell("scoring", "depth-4", Shape(1_000_000), Boosting(depth=4))
     yield cell("scoring", "depth-8", Shape(1_000_000), Boosting(depth=8), quick=True)
-    yield cell("scoring", "depth-12", Shape(500_000), Boosting(depth=12), quick=True)
+    yield cell("scoring", "depth-12", Shape(500_000), Boosting(depth=12))
     yield cell("scoring", "31-leaves", Shape(200_000), Boosting(500, leaves=31))
     yield cell("scoring", "255-leaves", Shape(200_000, classes=0), Boosting(200, leaves=255))
     yield cell("scoring", "wide-classes", Shape(200_000, 200, 5, "null-heavy"), Boosting(20, depth=6))
