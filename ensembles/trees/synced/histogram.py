@@ -14,7 +14,8 @@ from silvics.ensembles.intrinsics import (
 )
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store
-from silvics.ensembles.trees.synced.cells import combine, list_in_use, total_of
+from silvics.ensembles.trees.synced.cells import combine, list_in_use
+from silvics.ensembles.trees.synced.sparse import add_by_feature, add_by_row, fill_zeros
 from silvics.ensembles.trees.synced.state import CELLS_A_COLUMN, PANEL_COLUMNS, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, load_cells, signed_shift, store_cells
 
@@ -159,28 +160,6 @@ def _unload(
 
 
 @kernel(inline=True)
-def _add_sparse(cells: np.ndarray, rows: Rows, pairs: np.ndarray, order: np.ndarray, count_bits: int) -> None:
-    for row in order:
-        cell, plane = (
-            widened(pairs, row, count_bits),
-            cells[uint64(rows.planes[row]) if rows.planes.size else uint64(0)],
-        )
-        add_cell(plane, len(plane) - 1, 0, cell)
-        for at in range(uint64(rows.row_starts[row]), uint64(rows.row_starts[uint64(row) + uint64(1)])):
-            add_cell(plane, 0, rows.row_cells[at], cell)
-
-
-@kernel(inner=True)
-def _fill_zeros(cells: np.ndarray, features: Records) -> None:
-    """A sparse feature's zeros are what its other cells leave of the total, which is the last cell."""
-    for plane in range(len(cells)):
-        for index in range(len(features)):
-            first, zero = features[index].first_cell, features[index].zero_code
-            gradient, hessian = total_of(cells[plane], first, first + features[index].size)
-            add_cell(cells[plane], first, zero, cell_of(cells[plane, -1, 0] - gradient, cells[plane, -1, 1] - hessian))
-
-
-@kernel(inline=True)
 def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int) -> tuple[int, int]:
     """Add one part of one node's rows to one panel of its histogram, and return the job's number and the panel's."""
     index = growth.progress[0].jobs - 1
@@ -198,7 +177,10 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
         combine(cells, int64(0), cells, int64(0), first, last)
     tally, run, size = growth.tallies[thread], growth.runs[thread], 0
     block, stop = blocks * part // job.parts, blocks * (part + 1) // job.parts
-    at = rows.bounds[job.built, block, 0]
+    at, sparse = rows.bounds[job.built, block, 0], growth.features[len(rows.by_feature) :]
+    if is_sparse and job.built == 0 and len(cells) == 1:
+        add_by_feature(cells[0], rows, sparse, pairs, rows.blocks[block], rows.blocks[stop], rules.count_bits)
+        block = stop
     while block < stop:  # the rows are listed a run at a time, so that prefetching does not pause between blocks
         taken, base = min(rows.bounds[job.built, block, 1] - at, RUN_ROWS - size), rows.blocks[block]
         for step in range(uint64(taken)):
@@ -210,7 +192,7 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
                 at = rows.bounds[job.built, block, 0]
                 continue
         if is_sparse:
-            _add_sparse(cells, rows, pairs, run[:size], rules.count_bits)
+            add_by_row(cells, rows, pairs, run[:size], rules.count_bits)
         elif rules.packed:
             _add_words(tally[0], end - begin, rows.by_row[panel], pairs, run[:size])
         else:
@@ -221,7 +203,7 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
             kept = 1
         size = 0
     if is_sparse:
-        _fill_zeros(cells, growth.features[len(rows.by_feature) :])
+        fill_zeros(cells, sparse)
     if job.parts > 1:
         first_in = atomic_swap_if(marks, panel, EMPTY, BUSY)
         while not first_in and not atomic_swap_if(marks, panel, FILLED, BUSY):

@@ -6,6 +6,7 @@ from numba import float32, int32, int64, uint64
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import as_float32, prefetch
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.sparse import cells_between
 from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, copy_chosen
 
@@ -62,14 +63,6 @@ def open_block(growth: Growth, rows: Rows, pairs: np.ndarray, block: int, thread
 
 
 @kernel(inner=True)
-def _first_at_least(ordered: np.ndarray, low: int, high: int, value: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
-    return low
-
-
-@kernel(inner=True)
 def route(
     split: Record,
     features: Records,
@@ -93,9 +86,8 @@ def route(
     if sparse < 0:
         column = rows.by_feature[split.feature][base:]
     else:
-        column, zeros, end = codes[256:], goes_left[features[split.feature].zero_code], rows.feature_starts[sparse + 1]
-        first = _first_at_least(rows.cell_rows, rows.feature_starts[sparse], end, base)
-        last = _first_at_least(rows.cell_rows, first, end, rows.blocks[block + 1])
+        column, zeros = codes[256:], goes_left[features[split.feature].zero_code]
+        first, last = cells_between(rows.cell_rows, rows.feature_starts, sparse, base, rows.blocks[block + 1])
         for at in range(uint64(first), uint64(last)):
             column[uint64(rows.cell_rows[at] - base)] = goes_left[rows.cell_codes[at]] ^ zeros
         goes_left[0], goes_left[1] = zeros, 1 - zeros
