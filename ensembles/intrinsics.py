@@ -139,3 +139,9 @@ def pause(_: Any) -> Any:
 def yield_core(_: Any) -> Any:
     """Let another thread run on this core, if one is waiting."""
     return types.int32(), _emitter(lambda builder: _call(builder, "sched_yield", I32))
+
+
+@intrinsic
+def nap(_: Any) -> Any:
+    """Sleep for a tenth of a millisecond."""
+    return types.int32(), _emitter(lambda builder: _call(builder, "usleep", I32, I32(100)))

@@ -44,8 +44,8 @@ class TableRows(Rows):
         table, numbers = self._table, number_columns(self.schema)
         readable_fields(self.schema, [name for name in columns if name not in numbers])
         step = batch_rows(len(columns))
-        # Each batch costs Python for each column, so a wide table stays whole up to twice the usual size.
-        if isinstance(table, pa.RecordBatch) and 0 < table.num_rows <= batch_rows(len(columns) // 2):
+        # Each batch costs Python for each column, so a wide table stays whole up to four times the usual size.
+        if isinstance(table, pa.RecordBatch) and 0 < table.num_rows <= batch_rows(len(columns) // 4):
             yield Batch(table)
             return
         table = table.select(list(dict.fromkeys(columns)))

@@ -13,6 +13,7 @@ from silvics.ensembles.kernels import kernel
 
 STRIP_FEATURES = 32
 _STRIP_ROWS = 128
+_GLANCE_STRIDE = 251
 
 
 class Block(NamedTuple):
@@ -60,6 +61,15 @@ class Block(NamedTuple):
 
     def take(self, entries: np.ndarray) -> "Block":
         return self._replace(features=self.features[entries], starts=self.starts[entries], sizes=self.sizes[entries])
+
+    def thinned(self) -> "Block":
+        """Of columns that lie end to end, only the values other than zero, if a glance finds few."""
+        glanced = self.values[::_GLANCE_STRIDE]
+        if np.count_nonzero(glanced != 0) >= len(glanced) / 8:
+            return self
+        kept = np.flatnonzero(self.values != 0)
+        sizes = np.diff(kept.searchsorted(self.starts), append=len(kept))
+        return Block.packed(self.features, sizes, self.values[kept], int(self.sizes[0]))
 
     def gathered(self, dtype: DTypeLike) -> np.ndarray:
         """A copy of each feature's values in turn."""

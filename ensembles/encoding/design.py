@@ -82,7 +82,7 @@ def design(site: Site, recipe: Recipe, plan: Plan, rows: int) -> tuple[Encoding,
     encoded = Encoded(encoder, sample, crossed, folds.of_rows(sample, found.positions[0]) if crossed else None)
     sampled = _distributions(site, encoder, encoded, len(sample), tables.keys(), bins)
     layout = _layout(encoder, sampled, _listed(encoder, found.numbers, numeric, tables, bins), len(sample))
-    if not isinstance(settings, Boosting | AdaBoost) or layout.sparse.sum() < _LEAST_SPARSE:
+    if not isinstance(settings, Boosting | AdaBoost) or layout.sparse.sum() < min(_LEAST_SPARSE, len(layout)):
         layout = replace(layout, sparse=np.zeros(len(layout), bool))
     summary = summarise(encoder, target, found, rows, sampled, nulls, plan.left_out | left_out)
     return Encoding(encoder, target, layout, folds, crossed, class_weights(recipe, target, found)), summary
@@ -169,7 +169,7 @@ def _distributions(
     features = np.flatnonzero([not (f.categorical or at in listed) for at, f in enumerate(encoder.features)])
     own = sample.runs(features)[site.group.rank :: site.group.size]
     threads = threads_for(rows, encoder.columns, site.threads)
-    found = spread(lambda run: Distributions.of(sample.block(run), bins), own, threads)
+    found = spread(lambda run: Distributions.of(sample.thin_block(run), bins), own, threads)
     return Distributions.joined(gather(site.group, Distributions.joined(found)))
 
 

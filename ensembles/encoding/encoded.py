@@ -57,8 +57,12 @@ class Encoded:
         tensor = self._batch.table.select([names[at] for at in run.tolist()]).to_tensor(True, row_major=False)
         return Block.packed(run, np.full(len(run), len(self._batch)), tensor.to_numpy().ravel("F"))
 
-    def blocks(self, features: np.ndarray) -> Iterator[Block]:
-        return map(self.block, self.runs(features) if self._whole is None else [features])
+    def thin_block(self, run: np.ndarray) -> Block:
+        """For those who do not ask which row a value is in."""
+        return self.block(run).thinned() if self._whole is None else self.block(run)
+
+    def blocks(self, features: np.ndarray, thin: bool = False) -> Iterator[Block]:
+        return map(self.thin_block if thin else self.block, self.runs(features) if self._whole is None else [features])
 
     def columns(self, features: np.ndarray) -> Iterator[np.ndarray]:
         return self._encoder.each_feature(self._batch, features.tolist(), self._tables, self._folds)

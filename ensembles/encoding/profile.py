@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -49,7 +49,11 @@ def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
     share = sample_rows(len(plan.candidates)) / rows
     numeric = tuple(column for column in plan.candidates if column.kind != Kind.CATEGORY)
     reader = Encoder(numeric, tuple(Feature(column.name, index) for index, column in enumerate(numeric)))
-    local = over_training_rows(site, plan.candidates, lambda pieces: _survey(site, pieces, recipe, plan, reader, share))
+    survey = partial(_survey, site, recipe, plan, reader, share)
+    if share < 1:
+        local = over_training_rows(site, plan.candidates, survey)
+    else:  # the sample is every row, and to join its parts would take as long as threads could save
+        local = [survey([piece for piece in site.pieces if piece.part == 0])]
     whole = _merged(gather(site.group, _merged(local)))
     if share < 1 and 0 < whole.rows < rows / 4:  # most rows are unused, so the sample came out thin
         return profile(site, recipe, plan, whole.rows)
@@ -62,7 +66,7 @@ def profile(site: Site, recipe: Recipe, plan: Plan, rows: int) -> Profile:
     return whole
 
 
-def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, reader: Encoder, share: float) -> Profile:
+def _survey(site: Site, recipe: Recipe, plan: Plan, reader: Encoder, share: float, pieces: Sequence[Piece]) -> Profile:
     counters = {column.name: Counter(MOST_COUNTED) for column in plan.candidates if column.kind == Kind.CATEGORY}
     labels, found = (
         Counter(MOST_CLASSES),
@@ -79,7 +83,9 @@ def _survey(site: Site, pieces: Sequence[Piece], recipe: Recipe, plan: Plan, rea
                 continue
             found.rows += len(positions)
             found.lowest, found.highest = min(found.lowest, y.min()), max(found.highest, y.max())
-            found.numbers = found.numbers.plus(Encoded(reader, batch).blocks(np.arange(len(reader.features))))
+            found.numbers = found.numbers.plus(
+                Encoded(reader, batch).blocks(np.arange(len(reader.features)), thin=True)
+            )
             labels.add(batch.column(recipe.target))
             for name, counter in counters.items():
                 counter.add(batch.column(name))

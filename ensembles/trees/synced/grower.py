@@ -76,14 +76,17 @@ class Grower:
     def soloists(self, memory: int) -> list["Grower"]:
         """A grower for each thread, where trees are small enough to be grown sooner side by side. Otherwise none."""
         cells = sum(map(len, self.shards)) * len(self.features)
-        size = sum(array.nbytes for array in self.growth) + sum(rows.order.nbytes for rows in self.rows)
+        size = sum(array.nbytes for array in self.growth) + sum(2 * rows.order.nbytes for rows in self.rows)
         if not self.alone or self.threads == 1 or cells > _MOST_SOLO_CELLS or self.threads * size > memory // 8:
             return []
         soloists = [copy.copy(self) for _ in range(self.threads)]
         for solo in soloists:
             solo.threads, solo.growth = 1, solo_copy(self.growth)
             solo.rules, solo.features = solo.growth.rules[0], solo.growth.features
-            solo.rows = [rows._replace(order=rows.order.copy(), bounds=rows.bounds.copy()) for rows in self.rows]
+            solo.rows = [
+                rows._replace(order=rows.order.copy(), places=rows.places.copy(), bounds=rows.bounds.copy())
+                for rows in self.rows
+            ]
             solo.post = post_of(0, self.post.shares, solo.growth.histograms, len(solo.growth.jobs))
         return soloists
 
@@ -145,20 +148,19 @@ class Grower:
             self.group.trade([message[: message[0]] for message in outbox], inbox)
             self._advance(SEARCH, CHOOSE)
             self.group.trade([offers[post.rank][: 2 * jobs * SPLIT.itemsize // 8]] * len(offers), offers)
+            self.growing.reverse()  # the threads are still at the last shard, and so is the cache
             phase = PLAN
 
     def _advance(self, first: int, last: int, shard: int | None = None, pairs: Sequence[np.ndarray] = ()) -> None:
-        """On a lone shard the other threads stay in the kernel between trees, since waking them can take as long."""
+        """The other threads stay in the kernel until the shard changes, since waking them can take a step's time."""
         growth, crew, tickets = self.growth, self.crew, self.growth.tickets
         rows, own = (NO_ROWS, _NO_PAIRS) if shard is None else (self.rows[shard], pairs[shard])
         arguments = (first, last, growth, rows, own.view(np.int32), self.post)
-        if self.threads > 1 and crew.errand is not own:
+        if self.threads > 1 and crew.errand is not own and (shard is not None or crew.errand is None):
             crew.muster()
             tickets[OVER] = 0
             crew.send(lambda thread: advance(thread, *arguments), self.threads, own, partial(tickets.put, OVER, 1))
         advance(0, *arguments)
-        if self.threads > 1 and not self.alone:
-            crew.muster()
         if shard is not None:
             self.shards[shard].space.rest()
 

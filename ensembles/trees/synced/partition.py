@@ -6,7 +6,7 @@ from numba import float32, int32, int64, uint64
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import as_float32, prefetch
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.trees.synced.sparse import cells_between
+from silvics.ensembles.trees.synced.sparse import move_aside, note_places
 from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, copy_chosen
 
@@ -38,7 +38,7 @@ def open_block(growth: Growth, rows: Rows, pairs: np.ndarray, block: int, thread
     Hessians round up, so that no step comes out too long, or at random where few bits are left for them.
     """
     rules, start, stop = growth.rules[0], rows.blocks[block], rows.blocks[block + 1]
-    order, active, goes_left = rows.order[start:stop], rows.active[start:stop].view(np.uint8), growth.codes[thread]
+    order, active, goes_left = rows.order[start:stop], rows.active[start:stop].view(np.uint8), growth.sides[thread]
     everyone = True
     for row in range(uint64(order.size)):
         order[row] = row
@@ -46,6 +46,7 @@ def open_block(growth: Growth, rows: Rows, pairs: np.ndarray, block: int, thread
     goes_left[0], goes_left[1], size = 0, 1, 0 if rules.replaying else order.size
     if size and not everyone:
         size = _stable_partition(order, active, goes_left, growth.spare[thread])
+    note_places(rows.order, rows.places, start, start, stop)
     rows.bounds[0, block, 0], rows.bounds[0, block, 1] = start, start + size
     if not size:
         return
@@ -70,36 +71,27 @@ def route(
     block: int,
     start: int,
     stop: int,
-    codes: np.ndarray,
+    goes_left: np.ndarray,
     spare: np.ndarray,
     out: np.ndarray,
 ) -> int:
     """Partition `order[start:stop]` by a split, and return where the right side begins.
 
-    Given the block's `out`, write each row's leaf value there instead. A sparse column is laid out in `codes`, as
-    whether each row parts from the zeros, so that the room is all 0 between uses.
+    Given the block's `out`, a split on a dense feature writes each row's leaf value there instead.
     """
-    order, goes_left, sparse = rows.order[start:stop], codes[:256], split.feature - len(rows.by_feature)
-    eights, base, first, last = goes_left.view(np.int64), rows.blocks[block], 0, 0
+    eights, base, sparse = goes_left.view(np.int64), rows.blocks[block], split.feature - len(rows.by_feature)
     for byte in range(32):
         eights[byte] = _BITS_AS_BYTES[split.goes_left[byte]]
-    if sparse < 0:
-        column = rows.by_feature[split.feature][base:]
-    else:
-        column, zeros = codes[256:], goes_left[features[split.feature].zero_code]
-        first, last = cells_between(rows.cell_rows, rows.feature_starts, sparse, base, rows.blocks[block + 1])
-        for at in range(uint64(first), uint64(last)):
-            column[uint64(rows.cell_rows[at] - base)] = goes_left[rows.cell_codes[at]] ^ zeros
-        goes_left[0], goes_left[1] = zeros, 1 - zeros
-    middle, values = start, split.values
+    if sparse >= 0:
+        return move_aside(rows, sparse, features[split.feature], block, start, stop, goes_left, spare)
+    order, column, values = rows.order[start:stop], rows.by_feature[split.feature][base:], split.values
     if out.size:
         for row in order:
             out[row] = values[goes_left[column[row]] ^ uint64(1)]
-    else:
-        middle += _stable_partition(order, column, goes_left, spare)
-    for at in range(uint64(first), uint64(last)):
-        column[uint64(rows.cell_rows[at] - base)] = 0
-    return middle
+        return start
+    left = _stable_partition(order, column, goes_left, spare)
+    note_places(rows.order, rows.places, base, start, stop)
+    return start + left
 
 
 @kernel(inline=True)
@@ -110,8 +102,8 @@ def split_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
             start, stop = int64(rows.bounds[job.parent, block, 0]), int64(rows.bounds[job.parent, block, 1])
             middle, left = start, growth.nodes[job.parent].left
             if stop > start:
-                split, codes, spare = growth.splits[job.parent], growth.codes[thread], growth.spare[thread]
-                middle = route(split, growth.features, rows, block, start, stop, codes, spare, out[:0])
+                split, sides, spare = growth.splits[job.parent], growth.sides[thread], growth.spare[thread]
+                middle = route(split, growth.features, rows, block, start, stop, sides, spare, out[:0])
             rows.bounds[left, block, 0], rows.bounds[left, block, 1] = start, middle
             rows.bounds[left + 1, block, 0], rows.bounds[left + 1, block, 1] = middle, stop
 
@@ -119,7 +111,7 @@ def split_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
 @kernel(inline=True)
 def apply_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread: int) -> None:
     """Write each row's leaf value. The active rows are mostly in place already, and the idle ones are moved now."""
-    spans, codes, spare = growth.spans[thread], growth.codes[thread], growth.spare[thread]
+    spans, sides, spare = growth.spans[thread], growth.sides[thread], growth.spare[thread]
     limits = (rows.blocks[block], int64(rows.bounds[0, block, 1]), rows.blocks[block + 1])
     out = out[limits[0] : limits[2]]
     for row in range(0, out.size, 8):  # leaves write all over the block, and one sweep fetches it sooner
@@ -134,7 +126,8 @@ def apply_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread:
                 middle = int64(rows.bounds[growth.nodes[split.node].left, block, 1])
             else:
                 last = split.children[0] == NO_NODE and split.children[1] == NO_NODE
-                middle = route(split, growth.features, rows, block, start, stop, codes, spare, out[: last * out.size])
+                last &= split.feature < len(rows.by_feature)
+                middle = route(split, growth.features, rows, block, start, stop, sides, spare, out[: last * out.size])
                 if last:
                     continue
             for side in range(2):

@@ -11,7 +11,7 @@ exchanges histograms after PACK and splits after CHOOSE.
 import numpy as np
 from numba import int64
 
-from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, pause, yield_core
+from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, nap, pause, yield_core
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced.cells import combine
 from silvics.ensembles.trees.synced.exchange import Post, add_received, best_offer, open_messages, pack
@@ -23,7 +23,7 @@ from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Record
 
 BEGIN, PARTITION, BUILD, PACK, SEARCH, CHOOSE, PLAN, APPLY = range(8)
 OFFERED, CLAIMED, DONE, OVER = 0, 16, 32, 1  # in `tickets`, the busy ones a cache line apart
-_SPINS = 200
+_SPINS, _YIELDS = 200, 20_000  # before a waiting thread offers its core, and before it naps
 
 
 @kernel(inline=True)
@@ -133,8 +133,11 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
             atomic_add(tickets, OFFERED, tasks)
         elif thread and atomic_load(tickets, OVER):
             return
-        elif spins < _SPINS:
-            spins += 1
-            pause()
         else:
-            yield_core()
+            spins += 1
+            if spins < _SPINS:
+                pause()
+            elif spins < _YIELDS or thread == 0:
+                yield_core()
+            else:
+                nap()

@@ -90,7 +90,7 @@ def growth_of(site: Site, table: Table, threads: int, rules: Rules, planes: int,
         tallies=aligned((threads, planes, 2 * (state.PANEL_COLUMNS + 1) * state.CELLS_A_COLUMN), np.int64),
         runs=np.zeros((threads, RUN_ROWS), np.uint32),
         spare=np.zeros((threads, BLOCK_ROWS + 8), np.uint16),
-        codes=np.zeros((threads, 256 + BLOCK_ROWS), np.uint8),
+        sides=aligned((threads, 256), np.uint8),
     )
 
 

@@ -57,12 +57,13 @@ def rows_of(shard: Shard, layout: Layout, crew: Crew, nodes: int, planes: int) -
             (shard.codes, by_row, *columns[:2], feature_starts, cells.rows, cells.codes, row_starts, row_cells),
             space.empty(size, np.bool_),
             space.empty(size, np.uint16),
+            space.empty(size * bool(len(sparse)), np.uint16),
         )
-    table, active, order = shard.held["rows"]
+    table, active, order, places = shard.held["rows"]
     classes = space.empty(size if planes > 1 else 0, np.uint16)
     classes[:] = shard.y[: len(classes)]
     space.rest()
     count = -(-max(-(-size // BLOCK_ROWS), 1) // crew.size) * crew.size
     count = max(1, min(count, size // _LEAST_BLOCK_ROWS))
     blocks, bounds = np.arange(count + 1) * size // count, np.empty((nodes, count, 2), np.int32)
-    return Rows._make((*table, active, classes, order, blocks, bounds, shard.start))
+    return Rows._make((*table, active, classes, order, places, blocks, bounds, shard.start))

@@ -1,4 +1,7 @@
-"""Histograms of the mostly-zero features, from their other cells. A histogram's last cell is the total of its rows."""
+"""Histograms and partitions for the mostly-zero features, at a cost that follows their other cells.
+
+A histogram's last cell is the total of its rows.
+"""
 
 import numpy as np
 from numba import int64, uint64
@@ -6,7 +9,7 @@ from numba import int64, uint64
 from silvics.ensembles.intrinsics import add_cell, cell_of, widened
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced.cells import total_of
-from silvics.ensembles.trees.synced.state import Records, Rows
+from silvics.ensembles.trees.synced.state import Record, Records, Rows
 
 
 @kernel(inline=True)
@@ -18,7 +21,7 @@ def _first_at_least(ordered: np.ndarray, low: int, high: int, value: int) -> int
 
 
 @kernel(inner=True)
-def cells_between(cell_rows: np.ndarray, starts: np.ndarray, feature: int, start: int, stop: int) -> tuple[int, int]:
+def _cells_between(cell_rows: np.ndarray, starts: np.ndarray, feature: int, start: int, stop: int) -> tuple[int, int]:
     """The run of a sparse feature's cells that lie in rows `start` to `stop`."""
     first = _first_at_least(cell_rows, starts[feature], starts[feature + 1], start)
     return first, _first_at_least(cell_rows, first, starts[feature + 1], stop)
@@ -52,7 +55,7 @@ def add_by_feature(
         count += active
     add_cell(cells, len(cells) - 1, 0, cell_of(gradients, (hessians << count_bits) + count * (count_bits > 0)))
     for index in range(len(features)):
-        first, last = cells_between(rows.cell_rows, rows.feature_starts, index, start, stop)
+        first, last = _cells_between(rows.cell_rows, rows.feature_starts, index, start, stop)
         own = features[index].first_cell
         zero = own + features[index].zero_code  # idle rows go here, and `fill_zeros` cancels them
         for at in range(uint64(first), uint64(last)):
@@ -69,3 +72,31 @@ def fill_zeros(cells: np.ndarray, features: Records) -> None:
             first, zero = features[index].first_cell, features[index].zero_code
             gradient, hessian = total_of(cells[plane], first, first + features[index].size)
             add_cell(cells[plane], first, zero, cell_of(cells[plane, -1, 0] - gradient, cells[plane, -1, 1] - hessian))
+
+
+@kernel(inner=True)
+def note_places(order: np.ndarray, places: np.ndarray, base: int, start: int, stop: int) -> None:
+    """Bring `places` up to date with `order[start:stop]`, in the block that begins at `base`."""
+    for at in range(uint64(start), uint64(stop if places.size else start)):
+        places[uint64(base) + order[at]] = at - uint64(base)
+
+
+@kernel(inline=True)
+def move_aside(
+    rows: Rows, index: int, feature: Record, block: int, start: int, stop: int, goes_left: np.ndarray, moved: np.ndarray
+) -> int:
+    """Swap the rows that part from the zeros of sparse feature `index` to their end of `order[start:stop]`."""
+    base, zeros_left, count = rows.blocks[block], goes_left[feature.zero_code], 0
+    order, places = rows.order[base:], rows.places[base:]
+    first, last = _cells_between(rows.cell_rows, rows.feature_starts, index, base, rows.blocks[block + 1])
+    for at in range(uint64(first), uint64(last)):
+        moved[uint64(count)] = own = uint64(rows.cell_rows[at] - base)
+        inside = uint64(places[own] + base - start) < uint64(stop - start)
+        count += inside & (goes_left[rows.cell_codes[at]] != zeros_left)
+    place = uint64((stop - count if zeros_left else start) - base)
+    for row in moved[:count]:
+        other, vacated = order[place], places[row]
+        order[vacated], places[other] = other, vacated
+        order[place], places[row] = row, place
+        place += uint64(1)
+    return stop - count if zeros_left else start + count

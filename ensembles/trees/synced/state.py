@@ -93,7 +93,7 @@ class Growth(NamedTuple):
     tallies: np.ndarray  # (threads, planes, words) int64: a panel's histogram by column, all 0 between uses
     runs: np.ndarray  # (threads, RUN_ROWS) uint32: the rows being added to it
     spare: np.ndarray  # (threads, BLOCK_ROWS + 8) uint16: room for partitioning
-    codes: np.ndarray  # (threads, 256 + BLOCK_ROWS) uint8: each code's side, then a block of a sparse column
+    sides: np.ndarray  # (threads, 256) uint8: whether each code goes left
 
 
 class Rows(NamedTuple):
@@ -116,6 +116,7 @@ class Rows(NamedTuple):
     active: np.ndarray  # (rows,) bool
     planes: np.ndarray  # (rows,) uint16: the histogram plane of each row, or empty if there is one plane
     order: np.ndarray  # (rows,) uint16: rows, counted from the start of their block
+    places: np.ndarray  # (rows,) uint16: where each row is in its block of `order`, or empty if no feature is sparse
     blocks: np.ndarray  # (blocks + 1,) int64
     bounds: np.ndarray  # (nodes, blocks, 2) int32
     start: int  # the position of the first row
@@ -132,6 +133,7 @@ NO_ROWS = Rows(
     np.empty(0, np.int64),
     np.empty(0, np.uint32),
     np.empty(0, np.bool_),
+    np.empty(0, np.uint16),
     np.empty(0, np.uint16),
     np.empty(0, np.uint16),
     np.empty(0, np.int64),

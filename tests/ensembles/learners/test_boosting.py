@@ -127,7 +127,7 @@ def test_sparse_storage_changes_nothing(monkeypatch):
     params = {"n_estimators": 10, "max_depth": 4, "min_samples_leaf": 10, "subsample": 0.7}
     sparse = fit(x, y, **params)
     assert fit(x.toarray(), y, layout={"participants": 2}, **params).fingerprint == sparse.fingerprint
-    monkeypatch.setattr("silvics.ensembles.encoding.design._LEAST_SPARSE", 10**6)
+    monkeypatch.setattr("silvics.ensembles.encoding.design._SPARSE_SHARE", -1)
     assert fit(x, y, **params).fingerprint == sparse.fingerprint
 
 
