@@ -16,6 +16,7 @@ from pathlib import Path
 from cells import page
 from cells.aims import AIMS
 from cells.catalogue import cells
+from cells.in_process import warm_up
 from cells.track import Track
 
 OUTPUT = Path(__file__).resolve().parents[1] / "build" / "matrix"
@@ -37,10 +38,11 @@ def main() -> None:
         parser.error(f"No cell matches. The sections are {', '.join(AIMS)}.")
     print(f"{len(chosen)} cells, --seed {options.seed}", flush=True)
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    track, results = Track(), []
+    track, results = Track(warm_up), []
     for cell in chosen:
         began = time.monotonic()
-        results.append(page.Result(cell.section, cell.name, cell.work, track.race(cell)))
+        figures = track.race(cell.rivals, tuple(AIMS[cell.section].floors), cell.barred)
+        results.append(page.Result(cell.section, cell.name, cell.work, figures))
         print(page.line(results[-1]), f"{time.monotonic() - began:.0f} s", flush=True)
         (OUTPUT / "figures.json").write_text(json.dumps(results))
     (OUTPUT / "matrix.md").write_text(tables := page.markdown(results))

@@ -1,5 +1,7 @@
 """The rules by which the benchmark matrix picks a peer and judges a cell, on scripted times."""
 
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -45,6 +47,30 @@ def test_a_failing_peer_is_reported_and_our_own_failure_stops_the_run(race, caps
     assert "broken failed" in capsys.readouterr().out
     with pytest.raises(IndexError):
         run(race, Silvics=(1,), sound=(1, 2, 2, 2))
+
+
+CRASHING = """
+import os
+
+from cells.race import Run
+
+
+def rivals(culprit, folder):
+    def run(name):
+        return os._exit(1) if name == culprit else Run(1.0, 1.0, lambda: 1.0)
+
+    return {name: lambda name=name: run(name) for name in ("Silvics", "frail", "sound")}
+"""
+
+
+def test_a_peer_that_ends_the_process_is_left_out_and_our_own_crash_stops_the_run(race, tmp_path, monkeypatch, capsys):
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    monkeypatch.syspath_prepend(tmp_path)
+    track, rivals = import_module("cells.track").Track(int), import_module("crashing").rivals
+    assert list(track.race(partial(rivals, "frail"))) == ["Silvics", "sound"]
+    assert capsys.readouterr().out == "frail crashed.\n"
+    with pytest.raises(BrokenProcessPool):
+        track.race(partial(rivals, "Silvics"))
 
 
 def test_a_cell_misses_its_aim_by_speed_or_by_loss(race):

@@ -1,5 +1,6 @@
 """Work through the Python interfaces: fitting in memory or from Parquet, and scoring."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import daal4py
 import numpy as np
 import pandas as pd
-from common import THREADS
+from common import THREADS, dense_table
 from sklearn.base import clone
 
 import silvics
@@ -17,6 +18,14 @@ from cells.race import OURS, Rivals, here
 from cells.tables import Rows, Table
 
 _FILE_ROWS = 250_000
+
+
+def warm_up() -> None:
+    warnings.simplefilter("ignore")
+    daal4py.daalinit(THREADS)
+    x, y = dense_table(2000)
+    for learner in (silvics.GradientBoostingClassifier, silvics.RandomForestClassifier, silvics.AdaBoostClassifier):
+        learner(n_estimators=2).fit(x, y).predict_proba(x)
 
 
 def fitting(table: Table, learner: Learner, folder: Path) -> Rivals:

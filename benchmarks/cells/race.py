@@ -13,7 +13,7 @@ from common import Memory, timed
 OURS = "Silvics"
 LOSS_SLACK = 1.02  # test losses closer than this count as equal
 _TURNS, _SHORT_TURNS = 3, 7
-_OUT_OF_THE_RACE = 1.25  # a peer this much slower than the fastest is run only once
+_OUT_OF_THE_RACE = 1.5  # a peer this much slower than the fastest is run only once
 
 
 class Run(NamedTuple):
