@@ -66,6 +66,18 @@ def test_distributions_match_a_count_of_each_value(seed, rows, bins):
         assert (found.zeros[at], found.means[at]) == ((column == 0).sum(), column.sum() / max(len(column), 1))
 
 
+@given(SEEDS, st.sampled_from([0, 0.001, 0.03]))
+def test_a_thinned_block_describes_the_same_columns(seed, share):
+    rng = np.random.default_rng(seed)
+    x = np.where(rng.random((2000, 9)) < share, lumpy(rng, 2000, 9), rng.choice([0.0, -0.0], (2000, 9)))
+    whole = Block.of_columns(np.arange(9), list(x.T))
+    thin = whole.thinned()
+    assert thin.sizes.tolist() == (x != 0).sum(axis=0).tolist()
+    np.testing.assert_equal(tuple(Distributions.of(thin, 16)), tuple(Distributions.of(whole, 16)))
+    one, other = (Few.none(9).plus([block]) for block in (thin, whole))
+    np.testing.assert_equal((one.nulls, one.distinct.ordered()), (other.nulls, other.distinct.ordered()))
+
+
 @given(st.lists(st.floats(), min_size=1, max_size=60), st.integers(2, 255), SEEDS, st.sampled_from("fd"))
 def test_codes_agree_with_raw_thresholds(special, bins, seed, dtype):
     with np.errstate(over="ignore"):

@@ -120,15 +120,41 @@ def test_histograms_that_do_not_fit_are_built_again(monkeypatch):
                 )
 
 
-def test_sparse_storage_changes_nothing(monkeypatch):
-    x = scipy.sparse.random_array((2000, 60), density=0.05, rng=0, format="csr")
+@pytest.mark.parametrize(("rows", "columns"), [(2000, 60), (70_000, 5)])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"max_depth": 4, "min_samples_leaf": 10, "subsample": 0.7},
+        {"max_leaf_nodes": 40, "subsample": 1.0},
+        {"max_depth": 6, "sampling": "goss", "early_stopping": True},
+        {"max_depth": 3, "loss": "absolute_error"},
+    ],
+)
+def test_sparse_storage_changes_nothing(monkeypatch, rows, columns, params):
+    """Zeros lie between other values, so they go either way. Some cells are missing."""
+    rng = np.random.default_rng(0)
+    x = scipy.sparse.random_array((rows, columns), density=0.05, rng=0, format="csr")
     x.data -= 0.3
-    y = x @ np.arange(60.0) + np.random.default_rng(0).normal(size=2000)
-    params = {"n_estimators": 10, "max_depth": 4, "min_samples_leaf": 10, "subsample": 0.7}
+    y = x @ rng.normal(0, 30, columns) + rng.normal(size=rows)
+    x.data[::17] = np.nan
+    params = params | {"n_estimators": 6}
     sparse = fit(x, y, **params)
-    assert fit(x.toarray(), y, layout={"participants": 2}, **params).fingerprint == sparse.fingerprint
+    assert fit(x.toarray(), y, layout={"participants": 2, "threads": 2}, **params).fingerprint == sparse.fingerprint
     monkeypatch.setattr("silvics.ensembles.encoding.design._SPARSE_SHARE", -1)
     assert fit(x, y, **params).fingerprint == sparse.fingerprint
+
+
+def test_sparse_and_dense_splits_follow_each_other(monkeypatch):
+    """The dense columns come first, so the features are in the same order either way."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 24))
+    x[:, 4:] *= rng.random((5000, 20)) < 0.08
+    y = x[:, 0] * x[:, 4:14].sum(axis=1) + x[:, 1] + x[:, 14:].sum(axis=1)
+    params = {"n_estimators": 6, "max_leaf_nodes": 60, "subsample": 0.8}
+    mixed = fit(x, y, **params)
+    assert {0, 1, 4, 23} <= set(mixed.predictor.trees.features)
+    monkeypatch.setattr("silvics.ensembles.encoding.design._SPARSE_SHARE", -1)
+    assert fit(x, y, **params).fingerprint == mixed.fingerprint
 
 
 def test_a_weight_of_two_is_a_repeated_row():
