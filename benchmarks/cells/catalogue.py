@@ -76,7 +76,7 @@ def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
     yield _boosting("null-heavy", Shape(200_000, 50, values="null-heavy"), Boosting(leaves=31))
     yield _boosting("mixed", Shape(100_000, 200, 5, "mixed"), Boosting(20, depth=6))
     yield _boosting("26-classes", Shape(100_000, 16, 26), Boosting(10, depth=6), quick=True)
-    yield _boosting("from-parquet", Shape(1_000_000), Boosting(50, depth=8), from_parquet, quick=True)
+    yield _boosting("from-parquet", Shape(1_000_000), Boosting(50, depth=8), from_parquet)
     yield _boosting("command", Shape(1_000_000), Boosting(depth=8), command)
     yield _boosting("5k-rows", Shape(5000), Boosting(leaves=31), quick=True)
     yield _boosting("20k-rows", Shape(20_000, classes=0), Boosting(depth=6), quick=True)
@@ -87,7 +87,7 @@ def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
     for number in range(1, _DRAWN + 1):
         table = _drawn_shape(rng, 5000 if number % 3 == 0 else _LARGE, 2e7)
         limit = {"depth": int(rng.integers(4, 13))} if number % 2 else {"leaves": int(rng.choice([31, 255]))}
-        yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit), quick=number == 2)
+        yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit), quick=number == 3)
     yield _boosting("headline", Shape(2_000_000), Boosting(depth=8))
     yield _boosting("20M-rows", Shape(20_000_000, 12), Boosting(25, depth=6))._replace(barred=("oneDAL",))
 
