@@ -10,6 +10,7 @@ from silvics.ensembles.trees.synced.sparse import move_aside, note_places
 from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, copy_chosen
 
+_AHEAD, _FAR_APART = 128, 12  # in rows: codes are fetched this early if they lie this far apart
 _BITS_AS_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
 
 
@@ -17,7 +18,11 @@ _BITS_AS_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little"
 def _stable_partition(order: np.ndarray, column: np.ndarray, goes_left: np.ndarray, spare: np.ndarray) -> int:
     """Put first the rows whose code has a 1 in `goes_left`, and return how many. Nothing branches on a row."""
     left, whole = 0, order.size & -LANES
+    scattered = whole > 0 and order[whole - 1] > order[0] + _FAR_APART * whole
     for at in range(0, whole, LANES):
+        if scattered and at + _AHEAD < whole:
+            for step in range(LANES):
+                prefetch(column, order[uint64(at + _AHEAD + step)])
         chosen = 0
         for step in range(LANES - 1, -1, -1):
             chosen = 2 * chosen + goes_left[column[order[uint64(at + step)]]]
