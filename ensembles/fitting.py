@@ -88,6 +88,11 @@ class Fit:
 
     def table(self, site: Site) -> Table:
         """This participant's rows, binned."""
+        boosts = isinstance(self.settings, Boosting) and not self.settings.by_xgboost
+        if site.threads > 1 and (boosts or isinstance(self.settings, AdaBoost)):
+            from silvics.ensembles.trees.synced.grower import compile_meanwhile
+
+            compile_meanwhile()
         if "summary" in site.journal:
             encoding, summary = site.journal["encoding"], site.journal["summary"]
         else:

@@ -4,10 +4,12 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from silvics.ensembles.aside import compile_aside
+from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.site import Site
@@ -58,7 +60,7 @@ class Grower:
         self.alone = self.group.size == len(self.growing) == 1
         cells = sum(len(self.shards[at]) for at in self.growing) * len(layout)
         self.threads = crew.size if cells >= _LEAST_SHARED_CELLS else 1
-        self.growth = growth_of(site, table, self.threads, rules, planes, self.alone)
+        self.growth = growth_of(layout, table.summary.rows, site.memory, self.threads, rules, planes, self.alone)
         self.rules, self.features = self.growth.rules[0], self.growth.features
         if monotone is not None:
             self.features["monotone"], self.rules["constrained"] = monotone[self.order], monotone.any()
@@ -163,6 +165,19 @@ class Grower:
         advance(0, *arguments)
         if shard is not None:
             self.shards[shard].space.rest()
+
+
+def compile_meanwhile() -> None:
+    """On a machine's first fit, start on the tree kernel, which takes longer to compile than all the others."""
+    if not advance.overloads:
+        compile_aside(_blank_call)
+
+
+def _blank_call() -> tuple[Any, ...]:
+    layout = Layout(np.zeros(2, np.int64), np.empty(0), np.zeros(1, bool), np.zeros(1, bool))
+    growth = growth_of(layout, 1, 0, 1, Rules(1, None, 1), 1, True)
+    post = post_of(0, np.arange(2), growth.histograms, 1)
+    return advance, 0, BEGIN, APPLY, growth, NO_ROWS, _NO_PAIRS.view(np.int32), post
 
 
 def _unit(largest: float, bits: int) -> float:

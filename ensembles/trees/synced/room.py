@@ -6,10 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from silvics.ensembles.encoding.table import Table
+from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.lanes import aligned
-from silvics.ensembles.site import Site
 from silvics.ensembles.trees.synced import state
 from silvics.ensembles.trees.synced.histogram import RUN_ROWS
 from silvics.ensembles.trees.synced.rows import first_cells, stored_order
@@ -39,15 +38,14 @@ class Rules:
     cuts: int = 255
 
 
-def growth_of(site: Site, table: Table, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
-    layout, rows = table.encoding.layout, table.summary.rows
+def growth_of(layout: Layout, rows: int, memory: int, threads: int, rules: Rules, planes: int, alone: bool) -> Growth:
     order, starts = stored_order(layout), first_cells(layout)
     depth = rules.max_depth or MOST_LEAVES
     whole = 1 << min(depth, MOST_LEAVES.bit_length())
     by_level = whole <= min(rules.max_leaves or MOST_LEAVES, MOST_LEAVES)
     leaves = max(2, min(whole, rules.max_leaves or MOST_LEAVES, rows))
     slot_bytes = 16 * planes * int(starts[-1])
-    room = max(2, min(_HISTOGRAM_BYTES, site.memory // 8) // slot_bytes)
+    room = max(2, min(_HISTOGRAM_BYTES, memory // 8) // slot_bytes)
     # An exchange is costly, so many nodes share one. Alone, few at a time keep their histograms in the cache.
     # Best first, a node expanded ahead may be wasted, which pays only if it keeps a thread busy.
     few = min(16, _CACHED_BYTES // slot_bytes, leaves if by_level else 4 * (threads - 1))
