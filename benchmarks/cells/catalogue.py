@@ -87,7 +87,7 @@ def _boosting_cells(rng: np.random.Generator) -> Iterator[Cell]:
     for number in range(1, _DRAWN + 1):
         table = _drawn_shape(rng, 5000 if number % 3 == 0 else _LARGE, 2e7)
         limit = {"depth": int(rng.integers(4, 13))} if number % 2 else {"leaves": int(rng.choice([31, 255]))}
-        yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit), quick=number == 3)
+        yield _boosting(f"drawn-{number}", table, Boosting(_rounds(table), **limit))
     yield _boosting("headline", Shape(2_000_000), Boosting(depth=8))
     yield _boosting("20M-rows", Shape(20_000_000, 12), Boosting(25, depth=6))._replace(barred=("oneDAL",))
 
