@@ -15,6 +15,8 @@ from typing import Any
 from numba import typeof
 from numba.core.compiler_lock import global_compiler_lock
 
+from silvics.ensembles.kernels import open_lock
+
 BlankCall = Callable[[], tuple[Any, ...]]
 """A module's function that returns a kernel, and then arguments of the types that it will be called with."""
 
@@ -28,8 +30,7 @@ def compile_aside(blank_call: BlankCall) -> None:
         index = dispatcher._cache.index_of(tuple(map(typeof, arguments)), dispatcher.targetctx.codegen())
         if index.exists():
             return
-        index.parent.mkdir(parents=True, exist_ok=True)
-        with index.with_suffix(".lock").open("ab") as lock:
+        with open_lock(index) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             process = subprocess.Popen(
                 [sys.executable or "", "-P", "-c", _SCRIPT, blank_call.__module__, blank_call.__name__],

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from numba import njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
@@ -88,10 +88,15 @@ class _Cache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
-def _wait_for_turn(path: Path, held: ExitStack) -> None:
+def open_lock(index: Path) -> BinaryIO:
+    """The file that a process locks while it compiles the kernel of this index."""
+    index.parent.mkdir(parents=True, exist_ok=True)
+    return index.with_suffix(".lock").open("ab")
+
+
+def _wait_for_turn(index: Path, held: ExitStack) -> None:
     """Of processes that start together, one compiles a kernel and the others then load it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = held.enter_context(path.open("ab"))
+    lock = held.enter_context(open_lock(index))
     for _ in range(round(_PATIENCE_SECONDS / _NAP_SECONDS)):
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -106,7 +111,7 @@ def _load_or_compile(dispatcher: Any, signature: Any) -> Any:
         if not os.path.exists(index):
             _announce()
             with suppress(OSError):
-                _wait_for_turn(index.with_suffix(".lock"), held)
+                _wait_for_turn(index, held)
             if gc.isenabled():  # searching the compiler's objects for cycles would take a tenth of its time
                 gc.disable()
                 held.callback(gc.enable)

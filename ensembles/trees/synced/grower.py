@@ -78,7 +78,8 @@ class Grower:
     def soloists(self, memory: int) -> list["Grower"]:
         """A grower for each thread, where trees are small enough to be grown sooner side by side. Otherwise none."""
         cells = sum(map(len, self.shards)) * len(self.features)
-        size = sum(array.nbytes for array in self.growth) + sum(2 * rows.order.nbytes for rows in self.rows)
+        size = sum(array.nbytes for array in self.growth)
+        size += sum(rows.order.nbytes + rows.places.nbytes for rows in self.rows)
         if not self.alone or self.threads == 1 or cells > _MOST_SOLO_CELLS or self.threads * size > memory // 8:
             return []
         soloists = [copy.copy(self) for _ in range(self.threads)]
