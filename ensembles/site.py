@@ -31,8 +31,13 @@ class Group(Protocol):
         The caller may overwrite its arrays once this returns, and must not write to those it receives.
         """
 
-    def trade(self, messages: Sequence[memoryview], rooms: Sequence[memoryview]) -> None:
-        """A cheaper `swap`: send `messages[k]` to every other rank k, and put its own first in `rooms[k]`."""
+    def trade(
+        self, messages: Sequence[memoryview], rooms: Sequence[memoryview], meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        """A cheaper `swap`: send `messages[k]` to every other rank k, and put its own first in `rooms[k]`.
+
+        `meanwhile` is called while they travel. It must leave the group, the messages and the rooms alone.
+        """
 
 
 class Alone:
@@ -44,8 +49,11 @@ class Alone:
     def swap(self, parcels: Sequence[T]) -> list[T]:
         return list(parcels)
 
-    def trade(self, messages: Sequence[memoryview], rooms: Sequence[memoryview]) -> None:
-        pass
+    def trade(
+        self, messages: Sequence[memoryview], rooms: Sequence[memoryview], meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        if meanwhile:
+            meanwhile()
 
 
 class Space(Protocol):

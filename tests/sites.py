@@ -29,8 +29,13 @@ class ThreadSite:
         self.meeting.wait()
         return received
 
-    def trade(self, messages, rooms):
-        for sender, message in enumerate(self.swap([bytes(message) for message in messages])):
+    def trade(self, messages, rooms, meanwhile=None):
+        """As on a link, a message may leave at once, and what arrives may be late."""
+        parcels = [bytes(message) for message in messages]
+        if meanwhile:
+            meanwhile()
+            assert parcels == [bytes(message) for message in messages]
+        for sender, message in enumerate(self.swap(parcels)):
             if sender != self.rank:
                 rooms[sender].cast("B")[: len(message)] = message
 
@@ -55,15 +60,19 @@ class ThreadSite:
         pass
 
 
-def run(program, sources, participants=1, pieces=1, threads=1, journal=None, stop_at=None):
-    """Deal each source in turn as `pieces` a participant. With `stop_at`, raise once the journal is that long."""
+def run(program, sources, participants=1, pieces=1, threads=1, journal=None, stop_at=None, idle=0):
+    """Deal each source in turn as `pieces` a participant, and add `idle` ones that have none.
+
+    With `stop_at`, raise once the journal is that long.
+    """
     journal, dealt = {} if journal is None else journal, []
     for part, source in enumerate(sources):
         cuts = np.linspace(0, source.rows, participants * pieces + 1).astype(int).tolist()
         dealt += [Piece(part, start, source.slice(start, stop)) for start, stop in pairwise(cuts) if stop > start]
-    meeting = threading.Barrier(participants, timeout=120)
-    meeting.post = [None] * participants
-    sites = [ThreadSite(k, meeting, dealt[k::participants], threads, journal, stop_at) for k in range(participants)]
+    hands = [dealt[k::participants] for k in range(participants)] + [[]] * idle
+    meeting = threading.Barrier(len(hands), timeout=120)
+    meeting.post = [None] * len(hands)
+    sites = [ThreadSite(k, meeting, hand, threads, journal, stop_at) for k, hand in enumerate(hands)]
 
     def take_part(site):
         try:
@@ -74,7 +83,7 @@ def run(program, sources, participants=1, pieces=1, threads=1, journal=None, sto
             meeting.abort()
             raise
 
-    with ThreadPoolExecutor(participants) as pool:
+    with ThreadPoolExecutor(len(sites)) as pool:
         list(pool.map(take_part, sites))
     return journal
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from silvics.cluster.remote.failures import LinkError
 from silvics.cluster.remote.links import GREETING
+from silvics.ensembles.threads import Crew
 
 T = TypeVar("T")
 
@@ -32,16 +33,26 @@ _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class Mesh:
-    """`links` are non-blocking sockets by rank. While it waits, it calls `check`, which raises to end the wait."""
+    """`links` are non-blocking sockets by rank. While it waits, it calls `check`, which raises to end the wait.
+
+    Once entered, it has a thread that carries a trade while the caller works.
+    """
 
     def __init__(self, rank: int, links: Mapping[int, socket.socket], check: Callable[[], None]) -> None:
         self.rank, self.size = rank, len(links) + 1
         self.sent_bytes = self.sent_messages = 0
         # Each rank starts with its successor, so that they do not all send to the same one first.
         self._links = {peer: links[peer] for peer in sorted(links, key=lambda peer: (peer - rank) % self.size)}
-        self._check = check
+        self._check, self._courier = check, Crew(2)
         dialled = {peer: link for peer, link in links.items() if peer < rank}
         self._finish([_Transfer(peer, link, [], _greeting()) for peer, link in dialled.items()])
+
+    def __enter__(self) -> "Mesh":
+        self._courier.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._courier.__exit__()
 
     def swap(self, parcels: Sequence[T]) -> list[T]:
         self._check()
@@ -56,12 +67,18 @@ class Mesh:
             received[transfer.peer] = transfer.parcel
         return received
 
-    def trade(self, messages: Sequence[memoryview], rooms: Sequence[memoryview]) -> None:
+    def trade(
+        self, messages: Sequence[memoryview], rooms: Sequence[memoryview], meanwhile: Callable[[], None] | None = None
+    ) -> None:
         self._check()
         links = self._links.items()
-        self._finish([_Transfer(peer, link, _framed(messages[peer]), _fill(rooms[peer])) for peer, link in links])
+        transfers = [_Transfer(peer, link, _framed(messages[peer]), _fill(rooms[peer])) for peer, link in links]
+        if meanwhile:
+            self._courier.run(lambda thread: self._finish(transfers, 0) if thread else meanwhile(), 2)
+        else:
+            self._finish(transfers)
 
-    def _finish(self, transfers: list["_Transfer"]) -> None:
+    def _finish(self, transfers: list["_Transfer"], wakeful_seconds: float = _WAKEFUL_SECONDS) -> None:
         waiting = {transfer.link.fileno(): transfer for transfer in transfers}
         ready, poll = list(waiting), select.poll()
         for descriptor in waiting:
@@ -76,12 +93,12 @@ class Mesh:
                     self.sent_bytes, self.sent_messages = self.sent_bytes + sent, self.sent_messages + (sent > 0)
             if not waiting:
                 return
-            ready = [descriptor for descriptor, _ in _events(poll)]
+            ready = [descriptor for descriptor, _ in _events(poll, wakeful_seconds)]
             self._check()
 
 
-def _events(poll: select.poll) -> list[tuple[int, int]]:
-    until = time.perf_counter() + _WAKEFUL_SECONDS
+def _events(poll: select.poll, wakeful_seconds: float) -> list[tuple[int, int]]:
+    until = time.perf_counter() + wakeful_seconds
     while time.perf_counter() < until:
         if events := poll.poll(0):
             return events

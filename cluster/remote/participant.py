@@ -51,8 +51,8 @@ def take_part(session: Session, attempt: Attempt) -> None:
     session.keep(attempt.peers[rank].spans)
     for key in [key for key in list(session.links) if key[0] < attempt.number]:
         session.links.pop(key).close()
-    mesh = Mesh(rank, _link_up(session, attempt, rank), partial(session.check, attempt.number))
-    session.shared(_WorkerSite(session, attempt, mesh))
+    with Mesh(rank, _link_up(session, attempt, rank), partial(session.check, attempt.number)) as mesh:
+        session.shared(_WorkerSite(session, attempt, mesh))
 
 
 def _link_up(session: Session, attempt: Attempt, rank: int) -> dict[int, socket.socket]:

@@ -6,7 +6,7 @@ children's best splits, may run ahead of that, so the tree is the same however m
 """
 
 import numpy as np
-from numba import int64
+from numba import float64, int64
 
 from silvics.ensembles.exact import mix
 from silvics.ensembles.kernels import kernel
@@ -75,10 +75,10 @@ def _settled(rules: Record, progress: Record, node: Record, split: Record) -> bo
 
 
 @kernel(inline=True)
-def _add_job(growth: Growth, parent: int, built: int, derived: int) -> None:
+def _add_job(growth: Growth, parent: int, built: int, derived: int, size: float) -> None:
     progress = growth.progress[0]
     job = growth.jobs[progress.jobs]
-    job.parent, job.built, job.derived = parent, built, derived
+    job.parent, job.built, job.derived, job.size, job.summed = parent, built, derived, size, False
     progress.jobs += 1
     growth.nodes[built].slot = _claim(growth.free, progress, growth.nodes)
 
@@ -101,12 +101,13 @@ def _expand(growth: Growth, parent: int) -> None:
         above = monotone * (2 * side - 1)
         lower, upper = (middle if above > 0 else node.lower), (middle if above < 0 else node.upper)
         _reset(growth.nodes[left + side], int64(mix(node.key, side)), node.depth + 1, lower, upper)
-    by_rows = growth.rules[0].count_bits > 0
-    smaller = int64(split.rows[1] < split.rows[0] if by_rows else split.covers[1] < split.covers[0])
+    counted = growth.rules[0].count_bits > 0
+    sizes = (float64(split.rows[0]), float64(split.rows[1])) if counted else (split.covers[0], split.covers[1])
+    smaller = int64(sizes[1] < sizes[0])
     growth.nodes[left + 1 - smaller].slot = slot
-    _add_job(growth, parent, left + smaller, NO_NODE if slot == NO_SLOT else left + 1 - smaller)
+    _add_job(growth, parent, left + smaller, NO_NODE if slot == NO_SLOT else left + 1 - smaller, sizes[smaller])
     if slot == NO_SLOT:
-        _add_job(growth, NO_NODE, left + 1 - smaller, NO_NODE)
+        _add_job(growth, NO_NODE, left + 1 - smaller, NO_NODE, sizes[1 - smaller])
 
 
 @kernel(inline=True)
@@ -117,7 +118,7 @@ def begin(growth: Growth) -> None:
     for at in range(progress.free):
         growth.free[at] = len(growth.histograms) - 1 - at
     _reset(growth.nodes[0], rules.key, 0, -rules.max_step, rules.max_step)
-    _add_job(growth, NO_NODE, 0, NO_NODE)
+    _add_job(growth, NO_NODE, 0, NO_NODE, 0.0)
 
 
 @kernel(inline=True)

@@ -14,7 +14,7 @@ from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
-from silvics.ensembles.trees.synced.exchange import post_of
+from silvics.ensembles.trees.synced.exchange import envelopes, post_of
 from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
 from silvics.ensembles.trees.synced.phases import (
     APPLY,
@@ -134,23 +134,38 @@ class Grower:
             self._advance(APPLY, APPLY, at, pairs)
 
     def _grow_in_steps(self, pairs: Sequence[np.ndarray]) -> None:
-        """Python is slow once kernels have emptied the cache, so a step on one shard is only two calls."""
-        progress, post, phase = self.growth.progress[0], self.post, BEGIN
-        outbox, inbox = ([message.data for message in box] for box in (post.outbox, post.inbox))
+        """Python is slow once kernels have emptied the cache, so a step of one wave on one shard is only two calls.
+
+        Only the last shard is built a wave at a time, so that a table on disk is not read twice.
+        """
+        group, progress, post, phase = self.group, self.growth.progress[0], self.post, BEGIN
         offers = [offered.view(np.int64).data for offered in post.offers]
+
+        def run(wave: int, first: int, last: int, shard: int | None = None) -> None:
+            progress["skipped"] = ~(1 << wave)
+            self._advance(first, last, shard, pairs)
+            progress["skipped"] = 0
+
         while True:
-            for at in self.growing:
-                self._advance(phase, PACK if at == self.growing[-1] else BUILD, at, pairs)
+            last = self.growing[-1] if self.growing else None
+            for at in self.growing[:-1]:
+                self._advance(phase, BUILD, at, pairs)
                 phase = PARTITION if progress["jobs"] else APPLY
-            if not self.growing:
+            if last is None:
                 self._advance(phase, BUILD)
                 post.halves[self.growth.nodes["slot"][self.growth.jobs["built"][: progress["jobs"]]]] = 0
-                self._advance(PACK, PACK)
+                phase = PACK
+            run(0, phase, PACK, last)
             if not (jobs := int(progress["jobs"])):
                 return
-            self.group.trade([message[: message[0]] for message in outbox], inbox)
-            self._advance(SEARCH, CHOOSE)
-            self.group.trade([offers[post.rank][: 2 * jobs * SPLIT.itemsize // 8]] * len(offers), offers)
+            if progress["waves"] == 1:
+                group.trade(*envelopes(post, 0))
+                self._advance(SEARCH, CHOOSE)
+            else:
+                group.trade(*envelopes(post, 0), partial(run, 1, PARTITION, PACK, last))
+                group.trade(*envelopes(post, 1), partial(run, 0, SEARCH, SEARCH))
+                run(1, SEARCH, CHOOSE)
+            group.trade([offers[post.rank][: 2 * jobs * SPLIT.itemsize // 8]] * len(offers), offers)
             self.growing.reverse()  # the threads are still at the last shard, and so is the cache
             phase = PLAN
 

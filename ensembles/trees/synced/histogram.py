@@ -15,6 +15,7 @@ from silvics.ensembles.intrinsics import (
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store
 from silvics.ensembles.trees.synced.cells import combine, list_in_use
+from silvics.ensembles.trees.synced.exchange import is_due
 from silvics.ensembles.trees.synced.sparse import add_by_feature, add_by_row, fill_zeros
 from silvics.ensembles.trees.synced.state import CELLS_A_COLUMN, PANEL_COLUMNS, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, load_cells, signed_shift, store_cells
@@ -45,22 +46,23 @@ def _size(rows: Rows, node: int) -> int:
 @kernel(inline=True)
 def share_out(growth: Growth, rows: Rows) -> int:
     """Cut this step's histograms into tasks, one a panel, and more for a node that would hold up the rest."""
-    jobs, threads, panels = growth.jobs[: growth.progress[0].jobs], growth.rules[0].threads, _panels(rows)
-    total = tasks = 0
+    progress, threads, panels = growth.progress[0], growth.rules[0].threads, _panels(rows)
+    jobs, total, tasks = growth.jobs[: progress.jobs], 0, 0
     for job in jobs:
-        job.parts = _size(rows, job.built)
+        job.parts = _size(rows, job.built) * is_due(progress, job)
         total += job.parts
-    for job in jobs:
-        size = job.parts
-        wanted = 1 if threads == 1 else (size * threads + total * panels - 1) // max(total * panels, 1)
-        wanted *= 1 + (threads > 1 and size > 16 * _LEAST_SHARED_ROWS)
-        job.parts = max(1, min(wanted, rows.bounds.shape[1], 2 * size // _LEAST_SHARED_ROWS))
-        job.first_task, tasks = tasks, tasks + job.parts * panels
     for index in range(len(jobs)):
-        for panel in range(panels):
-            growth.marks[index, panel] = FILLED if growth.progress[0].summed else EMPTY
-    growth.progress[0].summed = True
-    growth.progress[0].eager = growth.rules[0].stretches_a_panel > 0 and tasks >= 3 * (threads - 1)
+        job = jobs[index]
+        job.first_task, size = tasks, job.parts
+        if is_due(progress, job):
+            wanted = 1 if threads == 1 else (size * threads + total * panels - 1) // max(total * panels, 1)
+            wanted *= 1 + (threads > 1 and size > 16 * _LEAST_SHARED_ROWS)
+            job.parts = max(1, min(wanted, rows.bounds.shape[1], 2 * size // _LEAST_SHARED_ROWS))
+            tasks += job.parts * panels
+            for panel in range(panels):
+                growth.marks[index, panel] = FILLED if job.summed else EMPTY
+            job.summed = True
+    progress.eager = growth.rules[0].stretches_a_panel > 0 and tasks >= 3 * (threads - 1)
     return tasks
 
 

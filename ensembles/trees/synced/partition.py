@@ -6,6 +6,7 @@ from numba import float32, int32, int64, uint64
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import as_float32, prefetch
 from silvics.ensembles.kernels import kernel
+from silvics.ensembles.trees.synced.exchange import is_due
 from silvics.ensembles.trees.synced.sparse import move_aside, note_places
 from silvics.ensembles.trees.synced.state import NO_NODE, Growth, Record, Records, Rows
 from silvics.ensembles.trees.synced.vectors import LANES, copy_chosen
@@ -103,7 +104,7 @@ def route(
 def split_block(growth: Growth, rows: Rows, out: np.ndarray, block: int, thread: int) -> None:
     """Partition the block's active rows in each node that this step expands."""
     for job in growth.jobs[: growth.progress[0].jobs]:
-        if job.parent != NO_NODE:
+        if job.parent != NO_NODE and is_due(growth.progress[0], job):
             start, stop = int64(rows.bounds[job.parent, block, 0]), int64(rows.bounds[job.parent, block, 1])
             middle, left = start, growth.nodes[job.parent].left
             if stop > start:

@@ -5,7 +5,7 @@
                 +------------------------------------------+
 
 A lone shard goes through all of them in one call. Otherwise Python runs a few at a time, once a shard, and
-exchanges histograms after PACK and splits after CHOOSE.
+exchanges histograms after PACK and splits after CHOOSE. It runs PARTITION to SEARCH once for each wave of a step.
 """
 
 import numpy as np
@@ -14,7 +14,15 @@ from numba import int64
 from silvics.ensembles.intrinsics import atomic_add, atomic_load, atomic_swap_if, nap, pause, yield_core
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced.cells import combine
-from silvics.ensembles.trees.synced.exchange import Post, add_received, best_offer, open_messages, pack
+from silvics.ensembles.trees.synced.exchange import (
+    Post,
+    add_received,
+    best_offer,
+    form_waves,
+    is_due,
+    open_messages,
+    pack,
+)
 from silvics.ensembles.trees.synced.frontier import begin, finish, plan
 from silvics.ensembles.trees.synced.histogram import build, share_out
 from silvics.ensembles.trees.synced.partition import apply_block, open_block, split_block
@@ -37,7 +45,7 @@ def _search_stretch(growth: Growth, post: Post, index: int, stretch: int, thread
     rules, job = growth.rules[0], growth.jobs[index]
     first, last = growth.stretches[stretch], growth.stretches[stretch + 1]
     start, stop = int64(growth.first_cells[first]), int64(growth.first_cells[last])
-    add_received(post, index, growth.nodes[job.built].slot, start, stop, rules.count_bits)
+    add_received(post, job.wave, index, growth.nodes[job.built].slot, start, stop, rules.count_bits)
     built = growth.histograms[growth.nodes[job.built].slot]
     scratch = (growth.sums[thread], growth.gains[thread], growth.copies[thread])
     for side in range(1 + (job.derived != NO_NODE)):
@@ -66,7 +74,7 @@ def _lead(growth: Growth, rows: Rows, post: Post, phase: int) -> int:
     if phase == BUILD:
         return share_out(growth, rows)
     if phase == PACK:
-        open_messages(post.outbox, jobs)
+        open_messages(post.outbox, growth.progress[0].skipped & 1, jobs)
         return jobs * (len(post.outbox) > 1)
     if phase == SEARCH:
         return jobs * growth.candidates.shape[1]
@@ -83,7 +91,7 @@ def _lead(growth: Growth, rows: Rows, post: Post, phase: int) -> int:
         plan(growth)
     if not growth.progress[0].jobs:
         finish(growth)
-    growth.progress[0].summed = False
+    growth.progress[0].waves = form_waves(post, growth.jobs[: growth.progress[0].jobs])
     return 0
 
 
@@ -110,10 +118,13 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
                         each * _searched_early(progress, growth.jobs[index], panel < panels),
                     )
                 elif progress.phase == PACK:
-                    pack(post, task, growth.nodes[growth.jobs[task].built].slot, growth.rules[0].count_bits)
+                    job = growth.jobs[task]
+                    if is_due(progress, job):
+                        pack(post, job.wave, task, growth.nodes[job.built].slot, growth.rules[0].count_bits)
                 elif progress.phase == SEARCH:
                     index, stretch = divmod(task, growth.candidates.shape[1])
-                    searches = 1 - _searched_early(progress, growth.jobs[index], stretch < panels * each)
+                    job = growth.jobs[index]
+                    searches = is_due(progress, job) - _searched_early(progress, job, stretch < panels * each)
                 elif progress.phase == APPLY:
                     apply_block(growth, rows, out, task, thread)
                 elif progress.nodes == 1:

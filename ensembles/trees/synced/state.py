@@ -30,11 +30,11 @@ RULES = _fields(
 )
 """A step expands `batch` nodes. Unless `stretches_a_panel` is 0, each panel holds so many of the first stretches."""
 
-PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size summed eager")
+PROGRESS = _fields(i8="phase first_task nodes splits_left waiting jobs free size eager waves skipped")
 """Counts of what is in use: `waiting` in the heap, `free` histogram slots, and `size` splits in the finished tree.
 
-`summed` says whether a shard has already added its rows to this step's histograms. In an `eager` step, a thread
-that builds a whole panel of a node searches it too, while it is in the cache.
+In an `eager` step, a thread that builds a whole panel of a node searches it too, while it is in the cache.
+A step's jobs are in one or two `waves`, and a call passes over each wave whose bit is set in `skipped`.
 """
 
 FEATURE = _fields(i8="first_cell size categorical monotone allowed zero_code")
@@ -45,8 +45,11 @@ COLUMN = _fields(i8="first_cell size features first_meaning")
 NODE = _fields(f8="lower upper priority", i8="key depth slot left accepted")
 """Its values lie between `lower` and `upper`. Once expanded, its children are nodes `left` and `left + 1`."""
 
-JOB = _fields(i8="parent built derived parts first_task")
-"""Partition `parent`, build one child's histogram from its rows, and derive the other's by subtraction."""
+JOB = _fields(f8="size", i8="parent built derived wave summed parts first_task")
+"""Partition `parent`, build one child's histogram from its rows, and derive the other's by subtraction.
+
+`size` is that child's rows or cover on all participants. Once `summed`, a shard has added its rows to the histogram.
+"""
 
 SPLIT = np.dtype(
     [

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from faults import wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,6 +58,27 @@ def test_plain_messages_fill_the_start_of_their_rooms(size, lengths):
 
     with linked(size) as links, ThreadPoolExecutor(size) as pool:
         list(pool.map(take_part, range(size)))
+
+
+def test_a_trade_is_carried_while_the_caller_works():
+    def take_part(rank):
+        sent, room = np.full(10**6, rank + 1), np.zeros(10**6, int)
+
+        def work_until_it_has_come():
+            wait_until(lambda: room[-1])
+
+        with Mesh(rank, links[rank], lambda: None) as mesh:
+            mesh.trade([sent.data] * 2, [room.data] * 2, work_until_it_has_come)
+            return set(room), mesh.swap([rank] * 2)
+
+    with linked(2) as links, ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(take_part, range(2))) == [({2}, [0, 1]), ({1}, [0, 1])]
+
+
+def test_a_link_that_closes_while_the_caller_works_names_its_peer():
+    message = [np.zeros(10**6).data] * 2
+    with linked(2) as links, Mesh(0, links[0], lambda: None) as mesh, pytest.raises(LinkError, match="1"):
+        mesh.trade(message, message, links[1][0].close)
 
 
 def test_a_closed_link_names_its_peer():

@@ -101,6 +101,35 @@ def test_threads_that_share_classes_or_panels_grow_the_same_trees(params):
     assert len({fit(x, y, layout=layout, **params).fingerprint for layout in layouts}) == 1
 
 
+@pytest.mark.parametrize(
+    ("learner", "params"),
+    [
+        ("boosting", {"max_depth": 5, "subsample": 0.7}),
+        ("boosting", {"max_leaf_nodes": 30}),
+        ("adaboost", {"max_depth": 4}),
+    ],
+)
+def test_histograms_that_travel_during_other_work_give_the_same_trees(monkeypatch, learner, params):
+    """Little memory makes nodes build both children. An idle participant only searches."""
+    rng, overlapped, trade = np.random.default_rng(0), [], sites.ThreadSite.trade
+    x = rng.normal(size=(1500, 170))
+    x[:, :30] *= x[:, :30] > 1.5
+    source = open_source(x, beside={"y": np.array(list("abc"))[np.digitize(x[:, ::7].sum(axis=1), [-2, 2])]})
+    program = Fit(Recipe("y", learner, params | {"n_estimators": 2}), source)
+    expected = program.assemble(sites.run(program, [source])).fingerprint
+
+    def counted(site, messages, rooms, meanwhile=None):
+        overlapped.append(meanwhile is not None)
+        trade(site, messages, rooms, meanwhile)
+
+    monkeypatch.setattr(sites.ThreadSite, "trade", counted)
+    for memory, layout in [(1 << 32, {"threads": 2}), (1 << 32, {"pieces": 3}), (1 << 32, {"idle": 1}), (1 << 27, {})]:
+        overlapped.clear()
+        monkeypatch.setattr(sites.ThreadSite, "memory", memory)
+        assert program.assemble(sites.run(program, [source], 3, **layout)).fingerprint == expected
+        assert any(overlapped)
+
+
 def test_one_huge_target_does_not_drown_the_rest():
     x, y, _ = grid(60_000)
     clean, y[0], x[0] = y.copy(), 1e6, 99
