@@ -127,9 +127,12 @@ def _features(
 ) -> tuple[tuple[Feature, ...], dict[int, np.ndarray], dict[int, np.ndarray]]:
     """The features, the tables by fold of the means, and the values that training rows look up in means and counts.
 
-    Large ensembles gain from target means early. A lone tree is easier to read with the categories themselves.
+    Large ensembles gain from a target mean early, but not from a share for each of many classes, which would crowd out
+    the other columns. A lone tree is easier to read with the categories themselves.
     """
-    means_above, sets_up_to = (8, 32) if isinstance(recipe.settings, Boosting | Bagging) else (MOST_CODES, MOST_CODES)
+    is_large = isinstance(recipe.settings, Boosting | Bagging)
+    sets_up_to = 32 if is_large else MOST_CODES
+    means_above = 8 if is_large and len(statistics.target.classes or ()) <= 2 else sets_up_to
     wide = [column for column in columns if len(column.vocabulary or ()) > means_above]
     means = dict(zip((column.name for column in wide), statistics.means(site, plan, wide)))
     found, features, crossed, occurring = statistics.profile, [], {}, {}

@@ -146,6 +146,21 @@ def test_one_split_finds_any_set_of_categories(rows, categories):
     np.testing.assert_array_equal(predict(fit(table, max_depth=1), table)[:, 1], table["y"])
 
 
+@pytest.mark.parametrize(
+    ("classes", "categories", "roles"),
+    [
+        (2, 8, ["category"]),
+        (2, 9, ["category", "mean", "count"]),
+        (2, 33, ["mean", "count"]),
+        (3, 32, ["category"]),
+        (3, 33, ["mean", "mean", "mean", "count"]),
+    ],
+)
+def test_a_category_gets_means_later_with_many_classes(classes, categories, roles):
+    table = {"c": (np.arange(200) % categories).astype(str), "y": np.arange(200) * classes // 200}
+    assert [feature.role for feature in fit(table, "forest", n_estimators=1).encoder.features] == roles
+
+
 def test_missing_values_learn_their_side_and_are_not_infinity():
     x = np.array([-np.inf, 1, 2, 3, np.inf, np.nan, np.nan])
     for y in ([0, 0, 1, 1, 1, 0, 0], [0, 0, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 1, 1]):
