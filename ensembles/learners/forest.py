@@ -26,12 +26,14 @@ from silvics.ensembles.trees.links import linked
 from silvics.ensembles.trees.trees import Trees
 from silvics.ensembles.trees.whole.ground import Ground, bytes_a_row
 from silvics.ensembles.trees.whole.grower import Grower, bytes_to_grow
+from silvics.ensembles.trees.whole.rarities import GLANCED_ROWS, RARE_SHARE
 from silvics.ensembles.trees.whole.state import Rules
 
 CLASSIC_ROWS = 1_000_000
 """Up to here a tree draws n rows of n. Were it to follow the memory at hand, the cluster would change the model."""
 
 _MOST_LEAF_ROWS = 20
+_PEELED_SHARE, _LEAST_PEELED_ROWS = RARE_SHARE / 2, 128  # peeling reads a feature's rare cells in all rows
 _OUT_OF_BAG_ROWS, _OUT_OF_BAG_CELLS = 100_000, 1 << 25
 
 
@@ -69,7 +71,7 @@ def _as_bagging(settings: Tree, encoding: Encoding, rows: int) -> Bagging:
     return Bagging.model_validate(alone | settings.model_dump() | _resolved(settings, encoding, rows))
 
 
-def _rules(settings: Bagging, classes: int, features: int) -> Rules:
+def _rules(settings: Bagging, classes: int, features: int, rows: int) -> Rules:
     least = min(settings.min_samples_leaf or 1, 1 << 32)
     return Rules(
         classes=classes,
@@ -80,6 +82,7 @@ def _rules(settings: Bagging, classes: int, features: int) -> Rules:
         max_leaves=min(settings.max_leaf_nodes or 0, 1 << 32),
         min_leaf=least,
         min_split=max(min(settings.min_samples_split, 1 << 32), 2 * least),
+        min_peeled=1 << 32 if settings.max_leaf_nodes else max(int(_PEELED_SHARE * rows), _LEAST_PEELED_ROWS),
         min_decrease=float(settings.min_impurity_decrease),
     )
 
@@ -95,7 +98,7 @@ class _Planting:
         self.site, self.table, self.settings, self.layout = site, table, settings, table.encoding.layout
         classes, seed = _classes(table.encoding), settings.random_state
         self.allowed = features_tried(settings.max_features_per_tree, len(self.layout))
-        self.rules = _rules(settings, classes, self.allowed)
+        self.rules = _rules(settings, classes, self.allowed, table.summary.rows)
         strata = classes if classes and table.summary.rows > CLASSIC_ROWS else 1
         self.directory = Directory(site.group, table.shards, len(self.layout), strata)
         self.rows = int(self.directory.counts.sum())
@@ -104,6 +107,7 @@ class _Planting:
         draws = min(int(settings.max_samples or 0), self.rows)  # a class of weight 0 does not train
         self.bagger = Bagger.of(self.directory.counts, draws, settings.bootstrap, seed, self.directory.heaviest)
         self.draws = int(self.bagger.shares.sum())
+        self.glance = self.directory.fetch(np.arange(0, self.rows, self.rows // GLANCED_ROWS + 1, dtype=np.uint32))
         self.pending = [tree for tree in range(settings.n_estimators) if f"tree {tree}" not in site.journal]
         self.done, self.lock = settings.n_estimators - len(self.pending), Lock()
         self.growers: SimpleQueue[Grower] = SimpleQueue()
@@ -158,7 +162,7 @@ class _Planting:
         sample = self.bagger.weighed(self.directory.fetch(numbers))
         self.site.announce("trees", self.done, self.settings.n_estimators)
         if trees:
-            ground = Ground.of(sample, threads)
+            ground = Ground.of(sample, self.glance, threads)
             spread(lambda tree: self._plant(tree, ground, numbers), trees, threads)
 
     def _plant(self, tree: int, ground: Ground, numbers: np.ndarray | None) -> None:

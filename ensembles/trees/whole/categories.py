@@ -10,9 +10,9 @@ from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import count_of, load, repeated, store, viewed, where
 from silvics.ensembles.trees.whole.compare import FIRST_ROW
-from silvics.ensembles.trees.whole.state import HAND
+from silvics.ensembles.trees.whole.state import HAND, PLANE_CELLS
 from silvics.ensembles.trees.whole.survey import LOW
-from silvics.ensembles.trees.whole.tally import PLANE_CELLS, weight_at
+from silvics.ensembles.trees.whole.tally import weight_at
 from silvics.ensembles.trees.whole.vectors import converted, keep_rolled, load_8
 
 MOST_RANKED = 12

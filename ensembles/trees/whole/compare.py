@@ -12,7 +12,16 @@ from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import lane, repeated, store, where
 from silvics.ensembles.trees.whole.ground import Codes
 from silvics.ensembles.trees.whole.state import HAND, Room, Rows, Survey
-from silvics.ensembles.trees.whole.vectors import NEAR, bits_of, converted, keep_rolled, load_8, pick_far, pick_near
+from silvics.ensembles.trees.whole.vectors import (
+    NEAR,
+    bits_of,
+    converted,
+    hidden,
+    keep_rolled,
+    load_8,
+    pick_far,
+    pick_near,
+)
 
 AHEAD = 24
 """Rows between asking for one and reading it."""
@@ -56,13 +65,13 @@ def random_cuts(key: int, features: Any, lowest: Any, highest: Any) -> Any:
 @kernel(inline=True)
 def compare(room: Room, node: Survey, first_cut: int, size: int) -> None:
     """Sum the amounts on the left of the `size` cuts from `first_cut` on in the octets."""
-    octets = room.octets
+    octets, zero = room.octets, hidden(0)  # or LLVM compares bytes, and AVX2 must then widen every outcome
     for number in range(node.planes + node.counted):
         plane, amounts = room.planes[uint64(number)], room.amounts[uint64(number == node.planes)]
         first, last = uint64(plane.first), uint64(plane.last)
         for at in range(0, size, 2 * HAND):
-            one = converted(load_8(octets, first_cut + at), int64)
-            other = converted(load_8(octets, first_cut + at + HAND), int64)
+            one = converted(load_8(octets, first_cut + at), int64) + zero
+            other = converted(load_8(octets, first_cut + at + HAND), int64) + zero
             ones = others = repeated(0)
             for i in range(first, last):
                 keep_rolled()

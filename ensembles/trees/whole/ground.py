@@ -8,12 +8,11 @@ from numba import int64, uint8
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import aligned, repeated, store, viewed
 from silvics.ensembles.threads import spread
+from silvics.ensembles.trees.whole.rarities import RARE_SHARE, Rarities
 from silvics.ensembles.trees.whole.vectors import NEAR, converted, load_8
 
 _STRIP = 256  # rows turned together, so that they stay in the cache
 _TASK_CELLS = 1 << 22
-_RARE_SHARE, _GLANCED_ROWS = 1 / 8, 127
-_UNLISTED = 1 << 34
 
 
 class Sample(NamedTuple):
@@ -34,41 +33,6 @@ class Codes(NamedTuple):
     feature_step: int
 
 
-class Rarities(NamedTuple):
-    """Of each feature that mostly has one code, the other cells."""
-
-    usual: np.ndarray  # (features,) uint8
-    starts: np.ndarray  # (features,) int64
-    counts: np.ndarray  # (features,) int64: more than any node's rows for a feature that is not listed
-    fewest: int
-    rows: np.ndarray  # uint32
-    codes: np.ndarray  # uint8
-
-    @staticmethod
-    def of(columns: np.ndarray) -> "Rarities":
-        features, size = columns.shape
-        glance = np.sort(columns[:, :: size // _GLANCED_ROWS + 1].astype(np.int32))
-        usual = glance[:, glance.shape[1] // 2].astype(np.uint8)
-        listed = np.flatnonzero((glance != usual[:, None]).mean(axis=1) <= _RARE_SHARE)
-        counts, step = np.full(features, _UNLISTED), _TASK_CELLS // (16 * size) + 1
-        rows, codes = [np.empty(0, np.uint32)], [np.empty(0, np.uint8)]
-        for first in range(0, len(listed), step):
-            some = listed[first : first + step]
-            block = columns[some]
-            cells, firsts = np.flatnonzero(block != usual[some, None]), size * np.arange(len(some) + 1)
-            counts[some] = np.diff(cells.searchsorted(firsts))
-            rows.append((cells - np.repeat(firsts[:-1], counts[some])).astype(np.uint32))
-            codes.append(block.take(cells))
-        kept = counts % _UNLISTED
-        return Rarities(
-            usual, kept.cumsum() - kept, counts, int(counts.min()), np.concatenate(rows), np.concatenate(codes)
-        )
-
-    @property
-    def any(self) -> bool:
-        return self.fewest < _UNLISTED
-
-
 class Ground(NamedTuple):
     """A large node reads columns, or only their rare cells. A small one reads many features of few rows."""
 
@@ -79,8 +43,8 @@ class Ground(NamedTuple):
     weights: np.ndarray  # at most 1
 
     @staticmethod
-    def of(sample: Sample, threads: int) -> "Ground":
-        """The sample must come from `Sample.empty`."""
+    def of(sample: Sample, glance: Sample, threads: int) -> "Ground":
+        """The sample must come from `Sample.empty`. The glance is a few rows, the same wherever a tree grows."""
         features, rows = sample.columns.shape
         width = features + 7 & ~7
         by_row, step = aligned((rows + 8) * width + NEAR, np.uint8), _STRIP * (_TASK_CELLS // (_STRIP * width) + 1)
@@ -89,12 +53,12 @@ class Ground(NamedTuple):
             _turn(sample.columns, start, min(start + step, rows), width, np.empty(64, np.uint8), by_row)
 
         spread(turn, range(0, rows, step), threads)
-        by_column = Codes(sample.columns.reshape(-1), 1, rows)
-        return Ground(by_column, Codes(by_row, width, 1), Rarities.of(sample.columns), sample.y, sample.weights)
+        by_column, rarities = Codes(sample.columns.reshape(-1), 1, rows), Rarities.of(sample.columns, glance.columns)
+        return Ground(by_column, Codes(by_row, width, 1), rarities, sample.y, sample.weights)
 
 
 def bytes_a_row(features: int) -> int:
-    return 2 * features + int(5 * _RARE_SHARE * features) + 20
+    return 2 * features + int(5 * RARE_SHARE * features) + 20
 
 
 @kernel

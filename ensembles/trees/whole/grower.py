@@ -9,8 +9,7 @@ from silvics.ensembles.trees.whole import growth, reading
 from silvics.ensembles.trees.whole.categories import MOST_RANKED
 from silvics.ensembles.trees.whole.ground import Ground
 from silvics.ensembles.trees.whole.search import MOST_COMPARED
-from silvics.ensembles.trees.whole.state import HAND, NODE, NUMBERS, PLANE, Bag, Room, Rows, Rules
-from silvics.ensembles.trees.whole.tally import PLANE_CELLS
+from silvics.ensembles.trees.whole.state import HAND, NODE, NUMBERS, PLANE, PLANE_CELLS, Bag, Room, Rows, Rules
 
 
 def _most_leaves(rules: Rules, rows: int) -> int:
@@ -24,7 +23,7 @@ def _width(rules: Rules) -> int:
 def bytes_to_grow(rules: Rules, rows: int) -> int:
     """About what a grower touches, with its finished tree. Classes become pure long before rows run out."""
     leaves = min(_most_leaves(rules, rows), rows // 2 if rules.classes else rows)
-    return 56 * rows + (190 + 8 * _width(rules)) * leaves + (rules.classes + 4) * 6 * PLANE_CELLS
+    return 58 * rows + (190 + 8 * _width(rules)) * leaves + (rules.classes + 4) * 6 * PLANE_CELLS
 
 
 class Grower:
@@ -59,6 +58,9 @@ class Grower:
             places=aligned((4, 256), np.uint8),
             notes=aligned(1024, np.int64),
             slots=np.zeros(1, np.int64),
+            runs=np.empty(rows, np.uint16),
+            ends=np.empty(2 * planes, np.int64),
+            starts=np.empty(2 * planes, np.int64),
         )
         self._room.amounts[1:], self._room.places[NUMBERS] = 1, np.arange(256)
 

@@ -63,7 +63,7 @@ def share_out(nodes: Any, leaves: np.ndarray, rows: Rows, values: np.ndarray) ->
     for leaf in range(uint64(len(values))):
         prefetch(nodes, leaves[min(leaf + uint64(_AHEAD), uint64(len(values) - 1))])
         node = nodes[leaves[leaf]]
-        first, weight = node.start + rows.whole.size // 32 * (node.depth & 1), 0.0
+        first, weight = node.start + rows.whole.size // 32 * node.half, 0.0
         label = rows.targets[uint64(2 * first + 1)]
         if label == rows.targets[uint64(2 * (first + node.count) - 1)]:
             values[leaf, uint64(label)] = 1.0

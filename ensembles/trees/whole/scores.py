@@ -12,7 +12,7 @@ from numba import float32, int32, int64, uint64
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, load_16, repeated, store, viewed, where
 from silvics.ensembles.trees.whole.state import Room, Rules, Survey
-from silvics.ensembles.trees.whole.vectors import converted, evens, keep_rolled, odds, zipped_high, zipped_low
+from silvics.ensembles.trees.whole.vectors import converted, evens, keep_rolled, odds, woven, zipped_high, zipped_low
 
 HEAVIER_LEFT, MISSING_RIGHT, HAS_MISSING, TURN = 1 << 8, 1 << 9, 1 << 10, 1 << 11
 """A tag is the highest code on the left, plus these flags, plus TURN for each feature that was drawn before."""
@@ -90,7 +90,8 @@ def outbid(best: Any, room: Room, node: Survey, rules: Rules, size: int, cuts: A
         if node.counted:
             rows = _halves(sums, node.planes * size + at)[0]
             score = where((rows >= rules.min_leaf) & (rows <= node.size - rules.min_leaf), score, -1)
-        inverses = (-1 - tags) - converted(load_16(cuts, at), int32)
+        codes = load_16(cuts, at)
+        inverses = (-1 - tags) - converted(woven(codes, codes), int32)
         inverses, bits = where(left > right, inverses - HEAVIER_LEFT, inverses), viewed(score, int32)
         first_bids, second_bids = viewed(zipped_low(inverses, bits), int64), viewed(zipped_high(inverses, bits), int64)
         best = max(max(first_bids, second_bids), best)

@@ -12,14 +12,27 @@ from silvics.ensembles.lanes import count_of, lane, load, repeated, store, viewe
 from silvics.ensembles.trees.whole.categories import note_places, order_categories, rank_rows
 from silvics.ensembles.trees.whole.compare import FIRST_ROW, compare, gather, random_cuts
 from silvics.ensembles.trees.whole.ground import Codes, Ground
+from silvics.ensembles.trees.whole.rarities import Rarities, add_rarities, note_slots
 from silvics.ensembles.trees.whole.scores import HAS_MISSING, HEAVIER_LEFT, MISSING_RIGHT, TURN, drop_missing, outbid
-from silvics.ensembles.trees.whole.state import AT_HAND, BEST, HAND, NUMBERS, Room, Rows, Rules, Survey
+from silvics.ensembles.trees.whole.state import (
+    AT_HAND,
+    BEST,
+    CELLS,
+    HAND,
+    NUMBERS,
+    PLANE_CELLS,
+    Room,
+    Rows,
+    Rules,
+    Survey,
+)
 from silvics.ensembles.trees.whole.survey import LOW
-from silvics.ensembles.trees.whole.tally import CELLS, PLANE_CELLS, accumulate, rare_first, tally, weight_at
+from silvics.ensembles.trees.whole.tally import accumulate, keep_random_cut, rare_first, tally, weight_at
 from silvics.ensembles.trees.whole.vectors import bits_of, counting, keep_rolled, odds, pick_far
 
 MOST_COMPARED = 126
 """Rows in a node whose every code is tried as a cut."""
+_HEAPING_ROWS = 128  # that are compared with a random cut while one plane of a histogram is searched
 
 
 class Split(NamedTuple):
@@ -42,14 +55,16 @@ def _compares(node: Survey, rules: Rules, codes_a_feature: int) -> bool:
 
 
 @kernel(inline=True)
-def _draw(room: Room, first: int, turns: range, node: Survey, compares: bool) -> tuple[int, int]:
+def _draw(room: Room, rarities: Rarities, first: int, turns: range, node: Survey, compares: bool) -> tuple[int, int]:
     """List the features of these turns that may vary. Returns how many are to be compared, and how many tallied."""
     drawn, start, count, compared, tallied = room.drawn, node.start, node.size, 0, 0
+    most_rare = (count - _HEAPING_ROWS * node.planes) >> 1
     for turn in turns:
         keep_rolled()
         feature = room.decks[uint64(first + turn)]
         varies = (start < room.constant[feature, 0]) | (start + count > room.constant[feature, 1])
         is_compared = compares & (room.ordered[feature] <= (count <= room.most_ranked))
+        is_compared &= rarities.counts[feature] > most_rare
         drawn[0, uint64(compared)] = drawn[1, uint64(tallied)] = turn * TURN << 32 | feature
         compared, tallied = compared + (varies & is_compared), tallied + (varies > is_compared * varies)
     return compared, tallied
@@ -122,6 +137,8 @@ def _by_histograms(
         if room.ordered[feature]:
             sides = (int64(mix(node.key, feature)) | 1) * rules.at_random
             top = order_categories(cells, top, node.planes, paired, counted, sides, room.places[AT_HAND], room.notes)
+        elif rules.at_random:
+            keep_random_cut(cells, int64(feature), top, node, paired)
         size, before = (top | 15) + 1, best
         accumulate(cells, node.planes + counted, size, room.sums)
         for side in range(1 + missing):
@@ -149,15 +166,22 @@ def search(ground: Ground, rows: Rows, node: Survey, rules: Rules, room: Room) -
     compares, best, turn, varied = _compares(node, rules, room.breadth), repeated(-1), int64(0), 0
     step = min(rules.tried, HAND) if node.size == 2 else rules.tried  # all features part two rows alike
     while step and turn < features:
-        compared, tallied = _draw(room, first, range(turn, min(turn + step, features)), node, compares)
+        compared, tallied = _draw(room, ground.rarities, first, range(turn, min(turn + step, features)), node, compares)
         for at in range(0, compared, HAND):
             best, found = _by_comparing(best, codes, rows, node, at, compared, rules, room)
             varied += found
-        at, rare = int64(0), rare_first(ground.rarities, rows, node, tallied, room)
+        at, rare = int64(0), rare_first(ground.rarities, node, tallied, room)
+        if rare:
+            note_slots(rows, node, rules.classes > 2, room)
         while at < tallied:
             left = (rare if at < rare else tallied) - at
             used = HAND if left >= 2 * HAND else left + 1 >> 1 if left > HAND else left
-            tally(codes, ground.rarities, at < rare, rows, node, _hand(room, int64(1), at, at + used) & LOW, used, room)
+            if at < rare:
+                for k in range(used):
+                    feature = room.drawn[1, uint64(at + k)] & LOW
+                    add_rarities(ground.rarities, feature, node, room, room.cells[uint64(k * CELLS) :])
+            else:
+                tally(codes, rows, node, _hand(room, int64(1), at, at + used) & LOW, used, room)
             best, found = _by_histograms(best, codes, rows, node, at, used, rules, room)
             varied, at = varied + found, at + used
         turn, step = turn + step, (step - varied) * (varied == 0 or (turn == 0 and node.size > 2))

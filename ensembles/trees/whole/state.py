@@ -8,9 +8,12 @@ from silvics.ensembles.lanes import aligned
 
 HAND = 8
 """Features that are tried in one pass over a node's rows."""
+CELLS = 264  # not a power of two, or the first codes of all features would compete for one cache set
+PLANE_CELLS = HAND * CELLS
 
 NODE = np.dtype(
-    [(name, "u4") for name in ("start", "count", "depth", "child", "middle", "feature", "cut", "missing_left")]
+    [(name, "u4") for name in ("start", "count", "depth", "child", "middle", "feature", "cut")]
+    + [("missing_left", "u2"), ("half", "u2")]
     + [("key", "u8"), ("gain", "f8"), ("cover", "f8"), ("mean", "f8")],
     align=True,
 )
@@ -29,6 +32,7 @@ class Rules(NamedTuple):
     max_leaves: int  # 0 for no limit
     min_leaf: int
     min_split: int
+    min_peeled: int  # rows in a node that is worth peeling. None is under `max_leaves`, where children wait.
     min_decrease: float
 
 
@@ -40,7 +44,7 @@ class Bag(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A tree's distinct rows, in two halves. A node's lie together, and its children's at that place in the other.
+    """A tree's distinct rows, in two halves. A node's lie together in its `half`, within its parent's places.
 
     Of more than two classes, each one's rows lie together too. These are all views of one array, so that a row moves
     in one copy.
@@ -90,10 +94,12 @@ class Room(NamedTuple):
     sums: np.ndarray  # int64: for each plane, the amounts on the left of each cut
     places: np.ndarray  # (4, 256) uint8: a place for each code, in the rows that are named below
     notes: np.ndarray  # (1024,) int64
-    slots: (
-        np.ndarray
-    )  # int64: the places of the ground's rows in nodes, counted on from node to node, then the latest start
+    slots: np.ndarray  # int64: each ground row's place in a node plus an origin, then that of the latest survey
+    runs: np.ndarray  # (rows,) uint16: for each place, twice its plane, plus 1 for the second class of a pair
+    ends: np.ndarray  # (2 * planes,) int64: of each run
+    starts: np.ndarray  # (2 * planes,) int64: room for sorting rows by run
 
 
 NUMBERS, AT_HAND, BEST, DISTANCES = range(4)
 """The order of plain codes, of the categories at hand, and of the best split's, and how far each is from the cut."""
+GOES_LEFT = 255  # in place of a distance

@@ -48,6 +48,7 @@ def survey(
 ) -> Survey:
     """Write the amounts and planes of a node, given its moments."""
     count = int64(node.count)
+    room.slots[-1] += room.slots.size
     weight, origin, shift, square = figures
     scale, spread = from_bits((2 * 1023 + 29 - (float_bits(weight) >> 52)) << 52), 1.0
     if rules.classes:

@@ -9,20 +9,19 @@ from silvics.ensembles.across import highest, running
 from silvics.ensembles.intrinsics import prefetch
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import lane, load, repeated, store
-from silvics.ensembles.trees.whole.compare import AHEAD
-from silvics.ensembles.trees.whole.ground import Codes, Rarities
-from silvics.ensembles.trees.whole.state import HAND, Room, Rows, Survey
+from silvics.ensembles.trees.whole.compare import AHEAD, random_cuts
+from silvics.ensembles.trees.whole.ground import Codes
+from silvics.ensembles.trees.whole.rarities import Rarities
+from silvics.ensembles.trees.whole.state import CELLS, HAND, PLANE_CELLS, Room, Rows, Survey
 from silvics.ensembles.trees.whole.survey import LOW
-from silvics.ensembles.trees.whole.vectors import keep_rolled, last_of_8
-
-CELLS = 264  # not a power of two, or the first codes of all features would compete for one cache set
-PLANE_CELLS = HAND * CELLS
+from silvics.ensembles.trees.whole.vectors import keep_apart, keep_rolled, last_of_8
 
 
 @kernel(inner=True)
 def _add_rows(
     flat: np.ndarray, step: int, offsets: Any, used: int, indices: np.ndarray, amounts: np.ndarray, cells: np.ndarray
 ) -> None:
+    keep_apart()
     leftmost, rightmost = -highest(0 - offsets), highest(offsets)
     for i in range(amounts.size):
         if step > 1:
@@ -37,59 +36,42 @@ def _add_rows(
 
 
 @kernel(inline=True)
-def _add_rarities(
-    rarities: Rarities, feature: int, plane: Any, amounts: np.ndarray, slots: np.ndarray, cells: np.ndarray
-) -> None:
-    """The usual code gets what is left of the plane."""
-    start, rest = rarities.starts[feature], plane.low + (int64(plane.high) << 32)
-    rows, codes = rarities.rows, rarities.codes
-    origin, size, amounts = slots[-1] + plane.first, uint64(plane.last - plane.first), amounts[uint64(plane.first) :]
-    kept, amounts[size] = amounts[size], 0  # for the rows that are not in the plane
-    for at in range(uint64(start), uint64(start + rarities.counts[feature])):
-        keep_rolled()
-        place = uint64(slots[rows[at]] - origin)
-        amount = amounts[min(place, size)]
-        cells[codes[at]] += amount
-        rest -= amount
-    cells[rarities.usual[feature]] += rest
-    amounts[size] = kept
-
-
-@kernel(inline=True)
-def rare_first(rarities: Rarities, rows: Rows, node: Survey, drawn: int, room: Room) -> int:
+def rare_first(rarities: Rarities, node: Survey, drawn: int, room: Room) -> int:
     """Put first, of the features to tally, those whose rare cells are less work than the rows. Returns how many."""
-    entries, slots, rare = room.drawn[1], room.slots, 0
+    entries, rare = room.drawn[1], 0
     for at in range(drawn if 2 * rarities.fewest < node.size else 0):
         keep_rolled()
         entry = entries[uint64(at)]
-        if 2 * node.planes * rarities.counts[uint64(entry & LOW)] < node.size:
+        if 2 * rarities.counts[uint64(entry & LOW)] < node.size:
             entries[uint64(at)], entries[uint64(rare)], rare = entries[uint64(rare)], entry, rare + 1
-    if rare:
-        origin = slots[-1] = slots[-1] + slots.size
-        for i in range(node.size):
-            slots[rows.indices[uint64(4 * (node.first + i))]] = origin + i
     return rare
 
 
 @kernel(inline=True)
-def tally(
-    codes: Codes, rarities: Rarities, rare: bool, rows: Rows, node: Survey, features: Any, used: int, room: Room
-) -> None:
-    """Add the rows to the histograms of the first `used` features, which are all `rare` or none."""
+def tally(codes: Codes, rows: Rows, node: Survey, features: Any, used: int, room: Room) -> None:
+    """Add the rows to the histograms of the first `used` features."""
     for number in range(node.planes + node.counted):
         plane, amounts = room.planes[uint64(number)], room.amounts[uint64(number == node.planes)]
-        cells = room.cells[uint64(number * PLANE_CELLS) :]
-        if rare:
-            for k in range(used):
-                _add_rarities(
-                    rarities, uint64(lane(features, k)), plane, amounts, room.slots, cells[uint64(k * CELLS) :]
-                )
-        else:
-            indices, own = (
-                rows.indices[uint64(4 * (node.first + plane.first)) :],
-                amounts[uint64(plane.first) : uint64(plane.last)],
-            )
-            _add_rows(codes.flat, codes.row_step, features * codes.feature_step, used, indices, own, cells)
+        cells, own = room.cells[uint64(number * PLANE_CELLS) :], amounts[uint64(plane.first) : uint64(plane.last)]
+        indices = rows.indices[uint64(4 * (node.first + plane.first)) :]
+        _add_rows(codes.flat, codes.row_step, features * codes.feature_step, used, indices, own, cells)
+
+
+@kernel(inner=True)
+def keep_random_cut(cells: np.ndarray, feature: int, top: int, node: Survey, paired: bool) -> None:
+    """Heap a feature's values on the code that `random_cuts` draws and on the highest, so that no other cut differs."""
+    lowest, highest = 1, top
+    while not weight_at(cells, lowest, node.planes, paired):
+        lowest += 1
+    while not weight_at(cells, highest, node.planes, paired):
+        highest -= 1
+    cut = int64(lane(random_cuts(node.key, repeated(feature), repeated(lowest), repeated(highest)), 0))
+    for first in range(0, (node.planes + node.counted) * PLANE_CELLS, PLANE_CELLS):
+        for start, stop in ((lowest, cut), (cut + 1, highest)):
+            heap = 0
+            for at in range(uint64(first + start), uint64(first + stop)):
+                heap, cells[at] = heap + cells[at], 0
+            cells[uint64(first + stop)] += heap
 
 
 @kernel(inline=True)

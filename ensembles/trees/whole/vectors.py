@@ -16,7 +16,9 @@ NEAR = 32
 
 load_8 = loader(8)
 
-evens, odds = shuffler(range(0, 32, 2)), shuffler(range(1, 32, 2))
+_WOVEN = [2 * (at // 4) + at % 2 + 8 * (at // 2 % 2) for at in range(16)]
+woven, evens, odds = shuffler(_WOVEN), shuffler(2 * at for at in _WOVEN), shuffler(2 * at + 1 for at in _WOVEN)
+"""Sixteen items or pairs, in the order that moves no pair's half out of its 16 bytes, and so takes one instruction."""
 seconds_of_2, seconds_of_4 = shuffler(range(1, 16, 2)), shuffler(range(1, 32, 4))
 zipped_low = shuffler(16 * side + at for at in range(16) if at % 4 < 2 for side in (0, 1))
 zipped_high = shuffler(16 * side + at for at in range(16) if at % 4 > 1 for side in (0, 1))
@@ -80,7 +82,20 @@ def pick_near(_: Any, array: Any, start: Any, indices: Any) -> Any:
 
 
 @intrinsic
+def hidden(_: Any, value: Any) -> Any:
+    """The same int64, but LLVM cannot tell."""
+    kind = ir.FunctionType(I64, [I64])
+    return types.int64(types.int64), _emitter(lambda builder, value: builder.asm(kind, "", "=r,0", [value], False))
+
+
+@intrinsic
 def keep_rolled(_: Any) -> Any:
     """Stop LLVM from unrolling the loop that holds this. Most nodes are small, and would pay for the extra branches."""
     nothing = ir.FunctionType(ir.VoidType(), [])
     return types.void(), _emitter(lambda builder: builder.asm(nothing, "", "", [], side_effect=True) and None)
+
+
+@intrinsic
+def keep_apart(_: Any) -> Any:
+    """Stop LLVM from inlining the kernel that holds this, whose loop needs every register."""
+    return types.void(), _emitter(lambda builder: builder.function.attributes.add("noinline"))

@@ -14,7 +14,7 @@ from silvics.ensembles.learners import forest
 from silvics.ensembles.learners.bags import drawn
 from silvics.ensembles.recipe import Recipe
 from silvics.ensembles.trees.trees import LEAF
-from silvics.ensembles.trees.whole import ground, grower
+from silvics.ensembles.trees.whole import grower, rarities
 
 KINDS = ["tree", "bagging", "forest", "extra-trees"]
 
@@ -79,16 +79,55 @@ def test_a_large_node_does_not_cut_off_too_few_rows(least):
     np.testing.assert_allclose(predict(fit(named(x) | {"y": y}, **params), named(x)), expected, atol=1e-9)
 
 
+def mostly_constant(rows, classes):
+    rng, table = np.random.default_rng(0), mixed(rows, classes)
+    for name, usual in {"f00": 0, "f01": 0.5, "f02": np.nan, "f03": -9, "f04": 9, "kind": "c"}.items():
+        table[name] = np.where(rng.random(rows) < 0.05, table[name], usual)
+    return table
+
+
 @pytest.mark.parametrize("classes", [0, 2, 5])
 @pytest.mark.parametrize("least", [1, 9])
-def test_rare_cells_give_the_trees_that_whole_columns_do(classes, least, monkeypatch):
-    rng, table = np.random.default_rng(0), mixed(2000, classes)
-    for name, usual in {"f00": 0, "f01": 0.5, "f02": np.nan, "f03": -9, "kind": "c"}.items():
-        table[name] = np.where(rng.random(2000) < 0.05, table[name], usual)
-    params = {"n_estimators": 3, "min_samples_leaf": least, "max_features": 10}
-    listed = fit(table, "forest", **params)
-    monkeypatch.setattr(ground, "_RARE_SHARE", -1e-9)
-    assert fit(table, "forest", **params).fingerprint == listed.fingerprint
+@pytest.mark.parametrize("learner", ["forest", "extra-trees"])
+def test_rare_cells_give_the_trees_that_whole_columns_do(classes, least, learner, monkeypatch):
+    """Without peeling, whose heirs round their amounts as their parents did."""
+    table, params = mostly_constant(2000, classes), {"n_estimators": 3, "min_samples_leaf": least, "max_features": 10}
+    monkeypatch.setattr(forest, "_PEELED_SHARE", 2)
+    listed = fit(table, learner, **params)
+    monkeypatch.setattr(rarities, "RARE_SHARE", -1e-9)
+    assert fit(table, learner, **params).fingerprint == listed.fingerprint
+
+
+@given(
+    seed=st.integers(0, 10_000),
+    criterion=st.sampled_from(["gini", "entropy", "squared_error"]),
+    classes=st.sampled_from([2, 3, 11]),
+    dense=st.sampled_from([0, 2]),
+    limit=st.sampled_from([{}, {"max_depth": 7}, {"max_leaf_nodes": 9}, {"min_impurity_decrease": 0.002}]),
+)
+def test_a_chain_of_lopsided_splits_is_scikit_learns(seed, criterion, classes, dense, limit):
+    rng = np.random.default_rng(seed)
+    x, w = rng.integers(-50, 50, (2000, 12)).astype(float), rng.uniform(0.5, 2, 2000).astype(np.float32)
+    x[:, dense:] *= rng.random((2000, 12 - dense)) < 0.05
+    y, params = x[:, dense:].sum(axis=1) / 20 + rng.normal(size=2000), {"criterion": criterion, "min_samples_leaf": 20}
+    if criterion == "squared_error":
+        expected = DecisionTreeRegressor(**params, **limit).fit(x, y, w).predict(x)
+    else:
+        y = np.argsort(np.argsort(y)) * classes // len(y)
+        expected = DecisionTreeClassifier(**params, **limit).fit(x, y, w).predict_proba(x)
+    model = fit(named(x) | {"y": y, "w": w}, **params, **limit)
+    np.testing.assert_allclose(predict(model, named(x)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("targets", [[0, 1, 1, 1], [2, 0, 1, 3], [0.5, 1e12, -3.0, 0.501]])
+def test_peeling_stops_when_the_rest_is_pure(targets):
+    """Three flags mark all the rows with other targets, and twenty more mark nothing."""
+    flags = np.random.default_rng(0).permutation(3000)[:, None] // 60 == np.arange(23)
+    table = named(flags) | {"y": np.array(targets)[flags[:, :3] @ [1, 2, 3]]}
+    model = fit(table)
+    assert sorted(model.predictor.trees.covers) == [60, 60, 60, 2820]
+    predictions = predict(model, table)
+    np.testing.assert_array_equal(predictions.argmax(axis=1) if predictions.ndim > 1 else predictions, table["y"])
 
 
 @pytest.mark.parametrize("classes", [0, 2])
@@ -194,10 +233,11 @@ def test_a_weight_is_so_many_rows(classes, learner):
 
 @pytest.mark.parametrize("learner", KINDS)
 @pytest.mark.parametrize("classes", [0, 3])
-def test_the_model_is_the_same_on_any_layout(learner, classes, monkeypatch):
+@pytest.mark.parametrize(("make", "classic_rows"), [(mixed, 300), (mostly_constant, 1500)])
+def test_the_model_is_the_same_on_any_layout(learner, classes, make, classic_rows, monkeypatch):
     """Also above the classic row count, and with too little memory to hold the table."""
-    monkeypatch.setattr(forest, "CLASSIC_ROWS", 300)
-    table = mixed(4000, classes) | {"w": np.random.default_rng(0).choice([0, 0.3, 1.7], 4000)}
+    monkeypatch.setattr(forest, "CLASSIC_ROWS", classic_rows)
+    table = make(4000, classes) | {"w": np.random.default_rng(0).choice([0, 0.3, 1.7], 4000)}
     params = {} if learner == "tree" else {"n_estimators": 13, "oob_score": True, "max_features_per_tree": 0.8}
     models = [fit(table, learner, **params), fit(table, learner, layout={"participants": 3, "pieces": 2}, **params)]
     monkeypatch.setattr(forest._Planting, "_afforded", lambda _: (2, False))

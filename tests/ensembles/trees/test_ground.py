@@ -10,7 +10,7 @@ def test_every_form_holds_the_same_codes(seed, rows, features):
     rng, sample = np.random.default_rng(seed), Sample.empty(rows, features)
     shares, usual = rng.choice([0, 0.02, 1], (features, 1)), rng.integers(256, size=(features, 1))
     sample.columns[:] = np.where(rng.random((features, rows)) < shares, rng.integers(256, size=(features, rows)), usual)
-    ground = Ground.of(sample, 2)
+    ground = Ground.of(sample, sample._replace(columns=sample.columns[:, :127]), 2)
     for codes in ground.by_row, ground.by_column:
         places = np.arange(features)[:, None] * codes.feature_step + np.arange(rows) * codes.row_step
         np.testing.assert_array_equal(codes.flat[places], sample.columns)
