@@ -67,16 +67,16 @@ register_model(_CellType)(lambda manager, kind: models.PrimitiveModel(manager, k
 
 
 @intrinsic
-def widened(_: Any, pairs: Any, row: Any, count_bits: Any) -> Any:
-    """Pair number `row` of some int32 pairs as a cell. Its second half moves up by `count_bits`, and counts 1 there."""
+def widened(_: Any, pair: Any, count_bits: Any) -> Any:
+    """An int64 that holds two int32, as a cell. Its second half moves up by `count_bits`, and counts 1 there."""
 
-    def emit(builder: Any, data: Any, row: Any, bits: Any) -> Any:
-        pair = builder.load(builder.gep(builder.bitcast(data, ir.VectorType(I32, 2).as_pointer()), [row]), align=4)
+    def emit(builder: Any, pair: Any, bits: Any) -> Any:
+        pair = builder.bitcast(pair, ir.VectorType(I32, 2))
         one = builder.zext(builder.icmp_unsigned("!=", bits, I64(0)), I64)
         shifted = builder.shl(builder.sext(pair, _CELL), builder.insert_element(_CELL([0, 0]), bits, I32(1)))
         return builder.or_(shifted, builder.insert_element(_CELL([0, 0]), one, I32(1)))
 
-    return _cell(pairs, types.uint64, types.int64), _emitter(emit)
+    return _cell(types.int64, types.int64), _emitter(emit)
 
 
 @intrinsic
@@ -145,3 +145,9 @@ def yield_core(_: Any) -> Any:
 def nap(_: Any) -> Any:
     """Sleep for a tenth of a millisecond."""
     return types.int32(), _emitter(lambda builder: _call(builder, "usleep", I32, I32(100)))
+
+
+@intrinsic
+def keep_apart(_: Any) -> Any:
+    """Stop LLVM from inlining the kernel that holds this, whose loop needs every register."""
+    return types.void(), _emitter(lambda builder: builder.function.attributes.add("noinline"))

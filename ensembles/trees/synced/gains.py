@@ -70,19 +70,18 @@ def newton_gains(
             floats(left >> bits) * hessian_unit,
         )
         right_g, right_h = all_g - left_g, all_h - left_h
-        allowed = min(left_h, right_h) >= min_hessian
-        left_h, right_h = left_h + l2, right_h + l2
+        lighter, left_h, right_h = min(left_h, right_h), left_h + l2, right_h + l2
         if min_rows > 1:
-            allowed &= min(left & counted, (total[1] - left) & counted) >= min_rows
+            lighter = where(min(left & counted, (total[1] - left) & counted) >= min_rows, lighter, 0.0)
         if l1:
             left_g, right_g = shrunk(left_g, l1), shrunk(right_g, l1)
         if constrained:
             left_v, right_v = value_of(left_g, left_h, lower, upper), value_of(right_g, right_h, lower, upper)
             after = _score(left_g, left_h, left_v) + _score(right_g, right_h, right_v)
-            allowed &= feature.monotone * (right_v - left_v) >= 0
+            lighter = where(feature.monotone * (right_v - left_v) >= 0, lighter, 0.0)
         else:
             after = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
-        gains = where(allowed, after - before, 0.0)
+        gains = where(lighter >= min_hessian, after - before, 0.0)
         store(out, at, gains)
         best = max(gains, best)
     return highest(best)
@@ -109,7 +108,7 @@ def gini_gains(
         squares, weight = squares + float(total) * total, weight + total
         missing += plane[first, 1]
         for at in range(cuts):
-            left += plane[first + (sums[CODES, at] if feature.categorical else at + 1), 0]
+            left += plane[first + sums[CODES, at], 0]
             room[0, at] += left
             room[1, at] += float(left) * left
             room[2, at] += float(total - left) * (total - left)

@@ -15,7 +15,6 @@ from silvics.ensembles.errors import InputError
 from silvics.ensembles.site import Site
 from silvics.ensembles.threads import Crew
 from silvics.ensembles.trees.synced.exchange import envelopes, post_of
-from silvics.ensembles.trees.synced.histogram import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
 from silvics.ensembles.trees.synced.phases import (
     APPLY,
     BEGIN,
@@ -31,6 +30,7 @@ from silvics.ensembles.trees.synced.phases import (
 from silvics.ensembles.trees.synced.room import FINE_BITS, Rules, growth_of, solo_copy, with_stretches
 from silvics.ensembles.trees.synced.rows import rows_of, stored_order
 from silvics.ensembles.trees.synced.state import NO_ROWS, SPLIT
+from silvics.ensembles.trees.synced.tally import PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS
 
 _BITS = 30  # of a gradient or hessian, at most
 _LEAST_PACKED_ROWS = 10_000

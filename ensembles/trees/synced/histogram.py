@@ -3,29 +3,15 @@
 import numpy as np
 from numba import int64, uint64
 
-from silvics.ensembles.intrinsics import (
-    add_cell,
-    atomic_add,
-    atomic_swap_if,
-    cell_of,
-    prefetch,
-    widened,
-    yield_core,
-)
+from silvics.ensembles.intrinsics import atomic_add, atomic_swap_if, yield_core
 from silvics.ensembles.kernels import kernel
-from silvics.ensembles.lanes import load, repeated, store
-from silvics.ensembles.trees.synced.cells import combine, list_in_use
+from silvics.ensembles.trees.synced.cells import combine
 from silvics.ensembles.trees.synced.exchange import is_due
 from silvics.ensembles.trees.synced.sparse import add_by_feature, add_by_row, fill_zeros
-from silvics.ensembles.trees.synced.state import CELLS_A_COLUMN, PANEL_COLUMNS, Growth, Record, Records, Rows
-from silvics.ensembles.trees.synced.vectors import LANES, load_cells, signed_shift, store_cells
+from silvics.ensembles.trees.synced.state import PANEL_COLUMNS, Growth, Rows
+from silvics.ensembles.trees.synced.tally import RUN_ROWS, Run, add_run
 
 EMPTY, FILLED, BUSY = 0, 1, 2
-PACKED_GRADIENT_BITS, PACKED_HESSIAN_BITS, _RUN_BITS = 15, 12, 12
-"""With no more bits than these, a run's sums fit one word: from the top, gradients, hessians and the count."""
-RUN_ROWS = (1 << _RUN_BITS) - 1
-_GRADIENT_SHIFT = PACKED_HESSIAN_BITS + 2 * _RUN_BITS
-_AHEAD = 32  # rows fetched before they are needed
 _LEAST_SHARED_ROWS = 4096  # sharing a node among threads costs a pass over its cells for each
 
 
@@ -67,101 +53,6 @@ def share_out(growth: Growth, rows: Rows) -> int:
 
 
 @kernel(inline=True)
-def _row(order: np.ndarray, at: int, panel: np.ndarray, pairs: np.ndarray) -> int:
-    """Row number `at` of a run, while a later one is fetched."""
-    ahead = uint64(order[min(at + uint64(_AHEAD), uint64(order.size - 1))])
-    prefetch(panel, ahead * uint64(panel.shape[1]))
-    prefetch(pairs, ahead + ahead)
-    return uint64(order[at])
-
-
-@kernel(inner=True)
-def _add_cells(
-    tally: np.ndarray,
-    columns: int,
-    panel: np.ndarray,
-    pairs: np.ndarray,
-    planes: np.ndarray,
-    order: np.ndarray,
-    count_bits: int,
-) -> None:
-    """Columns go two at a time, so a panel's padding may add to its code 0."""
-    for at in range(uint64(order.size)):
-        row = _row(order, at, panel, pairs)
-        cell, codes = widened(pairs, row, count_bits), panel[row]
-        plane = tally[uint64(planes[row]) if planes.size else uint64(0)]
-        for two in range(uint64(0), uint64(PANEL_COLUMNS), uint64(2)):
-            if two >= uint64(columns):
-                break
-            for column in range(two, two + uint64(2)):
-                add_cell(plane, column * uint64(CELLS_A_COLUMN), codes[column], cell)
-
-
-@kernel(inner=True)
-def _add_words(tally: np.ndarray, columns: int, panel: np.ndarray, pairs: np.ndarray, order: np.ndarray) -> None:
-    """Like `_add_cells`, in cells of one word: half the size, so that most of a panel's stay in the nearest cache."""
-    for at in range(uint64(order.size)):
-        row = _row(order, at, panel, pairs)
-        word = (int64(pairs[row + row]) << _GRADIENT_SHIFT) + (int64(pairs[row + row + uint64(1)]) << _RUN_BITS) + 1
-        codes = panel[row]
-        for two in range(uint64(0), uint64(PANEL_COLUMNS), uint64(2)):
-            if two >= uint64(columns):
-                break
-            for column in range(two, two + uint64(2)):
-                tally[column * uint64(CELLS_A_COLUMN) + uint64(codes[column])] += word
-
-
-@kernel(inline=True)
-def _hessians(word: int, count_bits: int) -> int:
-    """The second half of the cell that a packed word, or each of a vector of them, stands for."""
-    return ((word & ((1 << _GRADIENT_SHIFT) - 1)) >> _RUN_BITS << count_bits) + (word & (RUN_ROWS if count_bits else 0))
-
-
-@kernel(inner=True)
-def _spread(sums: np.ndarray, column: Record, meanings: np.ndarray, rules: Record, cells: np.ndarray) -> None:
-    """Move each sum of a shared column to the cells that its code means. The tally ends in room to list codes."""
-    packed, bits, features = rules.packed != 0, rules.count_bits, uint64(column.features)
-    wide, codes = uint64(not packed), sums[-CELLS_A_COLUMN:]
-    for at in range(uint64(list_in_use(sums, column.size, packed, codes))):
-        code = uint64(codes[at])
-        gradients, hessians = sums[code << wide], sums[(code << wide) + wide]
-        sums[code << wide] = sums[(code << wide) + wide] = 0
-        if packed:
-            gradients, hessians = gradients >> _GRADIENT_SHIFT, _hessians(hessians, bits)
-        first, cell = uint64(column.first_meaning) + code * features, cell_of(gradients, hessians)
-        for meaning in range(first, first + features):
-            add_cell(cells, 0, meanings[meaning], cell)
-
-
-@kernel(inner=True)
-def _unload(
-    tally: np.ndarray, columns: Records, meanings: np.ndarray, rules: Record, cells: np.ndarray, kept: int
-) -> None:
-    """Move a panel's sums to its features' cells, on top of what they hold if `kept`, and leave zeros."""
-    words, bits = 2 - rules.packed, rules.count_bits
-    for index in range(len(columns)):
-        column, sums = columns[index], tally[index * CELLS_A_COLUMN * words :]
-        if column.features > 1:
-            _spread(sums, column, meanings, rules, cells)
-            continue
-        out, size = cells[column.first_cell :], column.size
-        for code in range(0, size, LANES):
-            if words == 1:
-                word = load(sums, code)
-                gradients, hessians = signed_shift(word, _GRADIENT_SHIFT), _hessians(word, bits)
-            else:
-                gradients, hessians = load_cells(sums, code, 256)
-                store(sums, 2 * code + LANES, repeated(int64(0)))
-            store(sums, words * code, repeated(int64(0)))
-            if kept:
-                held = load_cells(out, code, size)
-                gradients, hessians = gradients + held[0], hessians + held[1]
-            store_cells(out, code, size, gradients, hessians)
-    padding = len(columns) * CELLS_A_COLUMN * words
-    tally[padding] = tally[padding + words - 1] = 0
-
-
-@kernel(inline=True)
 def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int) -> tuple[int, int]:
     """Add one part of one node's rows to one panel of its histogram, and return the job's number and the panel's."""
     index = growth.progress[0].jobs - 1
@@ -177,7 +68,7 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
     kept = int64(job.parts == 1 and marks[panel] != EMPTY)
     if not kept and (is_sparse or rows.columns[end].first_meaning > rows.columns[begin].first_meaning):
         combine(cells, int64(0), cells, int64(0), first, last)
-    tally, run, size = growth.tallies[thread], growth.runs[thread], 0
+    run, size = growth.runs[thread], 0
     block, stop = blocks * part // job.parts, blocks * (part + 1) // job.parts
     at, sparse = rows.bounds[job.built, block, 0], growth.features[len(rows.by_feature) :]
     if is_sparse and job.built == 0 and len(cells) == 1:
@@ -195,14 +86,10 @@ def build(growth: Growth, rows: Rows, pairs: np.ndarray, task: int, thread: int)
                 continue
         if is_sparse:
             add_by_row(cells, rows, pairs, run[:size], rules.count_bits)
-        elif rules.packed:
-            _add_words(tally[0], end - begin, rows.by_row[panel], pairs, run[:size])
         else:
-            _add_cells(tally, end - begin, rows.by_row[panel], pairs, rows.planes, run[:size], rules.count_bits)
-        if not is_sparse and (rules.packed or block == stop):
-            for plane in range(len(cells)):
-                _unload(tally[plane], columns, rows.meanings, rules, cells[plane], kept)
-            kept = 1
+            listed = Run(run[:size], rows.by_row[panel].view(np.int64), pairs, rows.planes, growth.staged[thread])
+            add_run(growth.tallies[thread], listed, columns, rows.meanings, rules, cells, kept, block == stop)
+            kept |= rules.packed
         size = 0
     if is_sparse:
         fill_zeros(cells, sparse)

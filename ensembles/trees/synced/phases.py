@@ -112,7 +112,7 @@ def advance(thread: int, first: int, last: int, growth: Growth, rows: Rows, pair
                 task, spins = claimed - progress.first_task, 0
                 index = stretch = searches = 0
                 if progress.phase == BUILD:
-                    index, panel = build(growth, rows, pairs, task, thread)
+                    index, panel = build(growth, rows, pairs.view(np.int64), task, thread)
                     stretch, searches = (
                         panel * each,
                         each * _searched_early(progress, growth.jobs[index], panel < panels),

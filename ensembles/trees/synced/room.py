@@ -10,9 +10,9 @@ from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.errors import InputError
 from silvics.ensembles.lanes import aligned
 from silvics.ensembles.trees.synced import state
-from silvics.ensembles.trees.synced.histogram import RUN_ROWS
 from silvics.ensembles.trees.synced.rows import first_cells, stored_order
 from silvics.ensembles.trees.synced.state import BLOCK_ROWS, SPLIT, Growth, Rows
+from silvics.ensembles.trees.synced.tally import EIGHTS, RUN_ROOM, TALLY_WORDS
 
 MOST_LEAVES = 1 << 16
 FINE_BITS = 18  # hessians with fewer bits than this are rounded at random, and rows are counted only on demand
@@ -81,12 +81,13 @@ def growth_of(layout: Layout, rows: int, memory: int, threads: int, rules: Rules
         free=np.zeros(slots, np.int64),
         marks=np.zeros((2 * batch, len(layout) // state.PANEL_COLUMNS + 2), np.int64),
         tree=np.zeros(leaves, SPLIT),
-        sums=aligned((threads, 4, 256), np.int64),
+        sums=aligned((threads, 4, 264), np.int64),
         copies=aligned((threads, 2, 256, 2), np.int64),
         gains=aligned((threads, 4, 256), np.float64),
         spans=np.zeros((threads, leaves, 2), np.int64),
-        tallies=aligned((threads, planes, 2 * (state.PANEL_COLUMNS + 1) * state.CELLS_A_COLUMN), np.int64),
-        runs=np.zeros((threads, RUN_ROWS), np.uint32),
+        tallies=aligned((threads, EIGHTS, planes, TALLY_WORDS), np.int64),
+        runs=np.zeros((threads, RUN_ROOM), np.uint32),
+        staged=aligned((threads, EIGHTS, RUN_ROOM), np.int64),
         spare=np.zeros((threads, BLOCK_ROWS + 8), np.uint16),
         sides=aligned((threads, 256), np.uint8),
     )

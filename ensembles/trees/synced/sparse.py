@@ -4,12 +4,14 @@ A histogram's last cell is the total of its rows.
 """
 
 import numpy as np
-from numba import int64, uint64
+from numba import int32, int64, uint64
 
 from silvics.ensembles.intrinsics import add_cell, cell_of, widened
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.trees.synced.cells import total_of
 from silvics.ensembles.trees.synced.state import Record, Records, Rows
+
+_CELLS_A_ROW = 8  # of a feature, that are read in the time that it takes to find one row's own
 
 
 @kernel(inline=True)
@@ -30,7 +32,7 @@ def _cells_between(cell_rows: np.ndarray, starts: np.ndarray, feature: int, star
 @kernel(inline=True)
 def add_by_row(cells: np.ndarray, rows: Rows, pairs: np.ndarray, order: np.ndarray, count_bits: int) -> None:
     for row in order:
-        cell = widened(pairs, row, count_bits)
+        cell = widened(pairs[row], count_bits)
         plane = cells[uint64(rows.planes[row]) if rows.planes.size else uint64(0)]
         add_cell(plane, len(plane) - 1, 0, cell)
         for at in range(uint64(rows.row_starts[row]), uint64(rows.row_starts[uint64(row) + uint64(1)])):
@@ -48,11 +50,8 @@ def add_by_feature(
     gradients = hessians = count = 0
     for row in range(uint64(start), uint64(stop)):
         active = int64(rows.active[row])
-        gradients, hessians = (
-            gradients + (pairs[row + row] & -active),
-            hessians + (pairs[row + row + uint64(1)] & -active),
-        )
-        count += active
+        pair = pairs[row] & -active
+        gradients, hessians, count = gradients + int32(pair), hessians + (pair >> 32), count + active
     add_cell(cells, len(cells) - 1, 0, cell_of(gradients, (hessians << count_bits) + count * (count_bits > 0)))
     for index in range(len(features)):
         first, last = _cells_between(rows.cell_rows, rows.feature_starts, index, start, stop)
@@ -61,7 +60,7 @@ def add_by_feature(
         for at in range(uint64(first), uint64(last)):
             row = uint64(rows.cell_rows[at])
             place = own + rows.cell_codes[at] if rows.active[row] else zero
-            add_cell(cells, place, 0, widened(pairs, row, count_bits))
+            add_cell(cells, place, 0, widened(pairs[row], count_bits))
 
 
 @kernel(inner=True)
@@ -82,6 +81,15 @@ def note_places(order: np.ndarray, places: np.ndarray, base: int, start: int, st
 
 
 @kernel(inline=True)
+def _code_in(rows: Rows, row: int, feature: Record) -> int:
+    code = uint64(feature.zero_code)
+    for at in range(uint64(rows.row_starts[uint64(row)]), uint64(rows.row_starts[uint64(row + 1)])):
+        own = uint64(rows.row_cells[at] - feature.first_cell)
+        code = own if own < uint64(feature.size) else code
+    return code
+
+
+@kernel(inline=True)
 def move_aside(
     rows: Rows, index: int, feature: Record, block: int, start: int, stop: int, goes_left: np.ndarray, moved: np.ndarray
 ) -> int:
@@ -89,10 +97,15 @@ def move_aside(
     base, zeros_left, count = rows.blocks[block], goes_left[feature.zero_code], 0
     order, places = rows.order[base:], rows.places[base:]
     first, last = _cells_between(rows.cell_rows, rows.feature_starts, index, base, rows.blocks[block + 1])
-    for at in range(uint64(first), uint64(last)):
-        moved[uint64(count)] = own = uint64(rows.cell_rows[at] - base)
-        inside = uint64(places[own] + base - start) < uint64(stop - start)
-        count += inside & (goes_left[rows.cell_codes[at]] != zeros_left)
+    if (_CELLS_A_ROW + rows.row_cells.size // rows.order.size) * (stop - start) < last - first:
+        for row in rows.order[start:stop]:
+            moved[uint64(count)] = row
+            count += goes_left[_code_in(rows, base + row, feature)] != zeros_left
+    else:
+        for at in range(uint64(first), uint64(last)):
+            moved[uint64(count)] = own = uint64(rows.cell_rows[at] - base)
+            inside = uint64(places[own] + base - start) < uint64(stop - start)
+            count += inside & (goes_left[rows.cell_codes[at]] != zeros_left)
     place = uint64((stop - count if zeros_left else start) - base)
     for row in moved[:count]:
         other, vacated = order[place], places[row]

@@ -3,12 +3,11 @@
 import numpy as np
 from numba import int64, uint64
 
-from silvics.ensembles.across import running
 from silvics.ensembles.exact import uniform
 from silvics.ensembles.intrinsics import float_bits
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import load, repeated, store, where
-from silvics.ensembles.trees.synced.cells import list_in_use, total_of
+from silvics.ensembles.trees.synced.cells import total_of
 from silvics.ensembles.trees.synced.gains import (
     CODES,
     GRADIENTS,
@@ -21,7 +20,7 @@ from silvics.ensembles.trees.synced.gains import (
     value_of,
 )
 from silvics.ensembles.trees.synced.state import Record, Records
-from silvics.ensembles.trees.synced.vectors import LANES, load_cells
+from silvics.ensembles.trees.synced.vectors import LANES
 
 _FEW_CODES = 32  # with more, the bound on a feature's gain is seldom low enough to spare its search
 
@@ -50,28 +49,25 @@ def _order_categories(cells: np.ndarray, rules: Record, sums: np.ndarray, ordere
 
 
 @kernel(inline=True)
-def _accumulate(cells: np.ndarray, sums: np.ndarray) -> None:
-    """Running sums, with the last repeated to fill its vector."""
-    gradients = hessians = repeated(int64(0))
-    for at in range(0, len(cells), LANES):
-        gradient, hessian = load_cells(cells, at, len(cells))
-        gradients, hessians = running(gradients, gradient), running(hessians, hessian)
-        store(sums[GRADIENTS], at, gradients)
-        store(sums[HESSIANS], at, hessians)
+def _accumulate(cells: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> int:
+    """Running sums and `codes` at the cells in use, which are few in a small node. Returns how many."""
+    gradients, hessians, used = 0, 0, uint64(0)
+    for at in range(uint64(len(cells))):
+        gradient, hessian = cells[at, 0], cells[at, 1]
+        gradients, hessians = gradients + gradient, hessians + hessian
+        codes[used], sums[GRADIENTS, used], sums[HESSIANS, used] = at + uint64(1), gradients, hessians
+        used += uint64((gradient | hessian) != 0)
+    return int64(used)
 
 
 @kernel(inner=True)
-def _draw_cuts(cells: np.ndarray, wanted: int, phase: float, sums: np.ndarray) -> int:
+def _draw_cuts(used: int, wanted: int, phase: float, sums: np.ndarray) -> int:
     """Keep only some cuts, evenly spaced among the cells in use, and that after the last. Returns how many."""
-    used = list_in_use(cells, len(cells), False, sums[KEYS])
-    last, kept = used - 1, min(used, wanted + 1)
-    for cut in range(kept):
-        drawn = min(int64((cut + phase) * last / wanted), last) if cut < wanted <= last else last - kept + 1 + cut
-        at = sums[KEYS, drawn]
-        sums[CODES, cut], sums[GRADIENTS, cut], sums[HESSIANS, cut] = at + 1, sums[GRADIENTS, at], sums[HESSIANS, at]
-    for cut in range(kept, kept + -kept % LANES):
-        sums[GRADIENTS, cut], sums[HESSIANS, cut] = sums[GRADIENTS, kept - 1], sums[HESSIANS, kept - 1]
-    return kept
+    for cut in range(wanted + 1):
+        drawn = min(int64((cut + phase) * (used - 1) / wanted), used - 1) if cut < wanted else used - 1
+        for row in (CODES, GRADIENTS, HESSIANS):
+            sums[row, cut] = sums[row, drawn]
+    return wanted + 1
 
 
 @kernel(inner=True)
@@ -175,12 +171,13 @@ def search(
         present, missing = cells[1:], (cells[0, 0], cells[0, 1])
         if feature.categorical:
             present = copies[1][: _order_categories(cells, rules, sums, copies[1])]
-        _accumulate(present, sums)
-        cuts, thinned = len(present), len(present) > rules.cuts and not feature.categorical
-        if thinned:
-            cuts = _draw_cuts(present, rules.cuts, uniform(node.key, index + 2 + len(features)), sums)
+        cuts = _accumulate(present, sums[KEYS if feature.categorical else CODES], sums)
+        if cuts > rules.cuts and not feature.categorical:
+            cuts = _draw_cuts(cuts, rules.cuts, uniform(node.key, index + 2 + len(features)), sums)
         if not cuts:
             continue
+        for row in (GRADIENTS, HESSIANS):  # to fill the last vector
+            store(sums[row], cuts, repeated(sums[row, cuts - 1]))
         has_missing, gains = (missing[0] | missing[1]) != 0, room[0][:cuts]
         for missing_left in range(1 + has_missing):
             if len(histogram) > 1:
@@ -198,7 +195,7 @@ def search(
                 if feature.categorical:
                     _take_categories(split, sums[CODES][:cuts], int64(at), goes_left)
                 else:
-                    _take_range(split, cells, sums[CODES, at] if thinned else int64(at) + 1, goes_left)
+                    _take_range(split, cells, sums[CODES, at], goes_left)
     if split.feature < 0:
         _take_categories(split, sums[CODES][:0], int64(0), int64(1))
     _describe(histogram, features[best], rules, node, split)

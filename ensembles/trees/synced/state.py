@@ -89,12 +89,13 @@ class Growth(NamedTuple):
     free: np.ndarray  # int64 slots
     marks: np.ndarray  # (jobs, panels) int64: whether that part of a histogram is empty, filled or being written
     tree: Records  # SPLIT
-    sums: np.ndarray  # (threads, 4, 256) int64: room for the split search
+    sums: np.ndarray  # (threads, 4, 264) int64: room for the split search
     gains: np.ndarray  # (threads, 4, 256) float64: likewise
     copies: np.ndarray  # (threads, 2, 256, 2) int64: likewise
     spans: np.ndarray  # (threads, splits, 2) int64: room for applying a tree
-    tallies: np.ndarray  # (threads, planes, words) int64: a panel's histogram by column, all 0 between uses
-    runs: np.ndarray  # (threads, RUN_ROWS) uint32: the rows being added to it
+    tallies: np.ndarray  # (threads, EIGHTS, planes, words) int64: a panel's sums by column, all 0 between uses
+    runs: np.ndarray  # (threads, RUN_ROOM) uint32: the rows being added to it
+    staged: np.ndarray  # (threads, EIGHTS, RUN_ROOM) int64: room for their amounts and codes
     spare: np.ndarray  # (threads, BLOCK_ROWS + 8) uint16: room for partitioning
     sides: np.ndarray  # (threads, 256) uint8: whether each code goes left
 

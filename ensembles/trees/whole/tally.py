@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64, uint64
 
 from silvics.ensembles.across import highest, running
-from silvics.ensembles.intrinsics import prefetch
+from silvics.ensembles.intrinsics import keep_apart, prefetch
 from silvics.ensembles.kernels import kernel
 from silvics.ensembles.lanes import lane, load, repeated, store
 from silvics.ensembles.trees.whole.compare import AHEAD, random_cuts
@@ -14,7 +14,7 @@ from silvics.ensembles.trees.whole.ground import Codes
 from silvics.ensembles.trees.whole.rarities import Rarities
 from silvics.ensembles.trees.whole.state import CELLS, HAND, PLANE_CELLS, Room, Rows, Survey
 from silvics.ensembles.trees.whole.survey import LOW
-from silvics.ensembles.trees.whole.vectors import keep_apart, keep_rolled, last_of_8
+from silvics.ensembles.trees.whole.vectors import keep_rolled, last_of_8
 
 
 @kernel(inner=True)

@@ -93,9 +93,3 @@ def keep_rolled(_: Any) -> Any:
     """Stop LLVM from unrolling the loop that holds this. Most nodes are small, and would pay for the extra branches."""
     nothing = ir.FunctionType(ir.VoidType(), [])
     return types.void(), _emitter(lambda builder: builder.asm(nothing, "", "", [], side_effect=True) and None)
-
-
-@intrinsic
-def keep_apart(_: Any) -> Any:
-    """Stop LLVM from inlining the kernel that holds this, whose loop needs every register."""
-    return types.void(), _emitter(lambda builder: builder.function.attributes.add("noinline"))
