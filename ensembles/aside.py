@@ -23,13 +23,16 @@ BlankCall = Callable[[], tuple[Any, ...]]
 _SCRIPT = f"import sys; from {__name__} import _compile; _compile(*sys.argv[1:])"
 
 
-def compile_aside(blank_call: BlankCall) -> None:
-    """The process inherits the kernel's lock, so callers wait for it. If it fails, they compile for themselves."""
+def compile_aside(blank_call: BlankCall) -> bool:
+    """Returns whether a process was started, as none is for a kernel in the cache.
+
+    It inherits the kernel's lock, so callers wait for it. If it fails, they compile for themselves.
+    """
     dispatcher, *arguments = blank_call()
     with global_compiler_lock, suppress(OSError):
         index = dispatcher._cache.index_of(tuple(map(typeof, arguments)), dispatcher.targetctx.codegen())
         if index.exists():
-            return
+            return False
         with open_lock(index) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             process = subprocess.Popen(
@@ -42,6 +45,8 @@ def compile_aside(blank_call: BlankCall) -> None:
             )
         atexit.register(process.kill)
         Thread(target=process.wait, daemon=True).start()
+        return True
+    return False
 
 
 def _compile(module: str, name: str) -> None:

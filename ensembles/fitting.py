@@ -90,9 +90,9 @@ class Fit:
         """This participant's rows, binned."""
         boosts = isinstance(self.settings, Boosting) and not self.settings.by_xgboost
         if site.threads > 1 and (boosts or isinstance(self.settings, AdaBoost)):
-            from silvics.ensembles.trees.synced.grower import compile_meanwhile
+            from silvics.ensembles.first_fit import compile_ahead
 
-            compile_meanwhile()
+            compile_ahead()
         if "summary" in site.journal:
             encoding, summary = site.journal["encoding"], site.journal["summary"]
         else:

@@ -7,6 +7,8 @@ import pytest
 from numba import typeof
 
 import silvics
+from silvics.ensembles import first_fit
+from silvics.ensembles.trees import tiles
 from silvics.ensembles.trees.synced import grower
 
 MODULE = """
@@ -56,5 +58,13 @@ def test_a_kernel_is_compiled_aside_or_else_here(tmp_path, python, cache, compil
 def test_the_blank_call_has_the_types_of_a_real_one():
     x = np.random.default_rng(0).normal(size=(200, 3))
     silvics.GradientBoostingRegressor(n_estimators=2).fit(x, x.sum(axis=1))
-    advance, *arguments = grower._blank_call()
+    advance, *arguments = grower.blank_call()
     assert tuple(map(typeof, arguments)) in advance.signatures
+
+
+def test_the_stump_leaves_a_real_model_no_scoring_kernel_to_compile():
+    first_fit._score_with_a_stump()
+    compiled = [*tiles.find_exits.signatures, *tiles.add_values.signatures]
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    silvics.GradientBoostingRegressor(n_estimators=2).fit(x, x.sum(axis=1)).predict(x)
+    assert [*tiles.find_exits.signatures, *tiles.add_values.signatures] == compiled

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from silvics.ensembles.aside import compile_aside
 from silvics.ensembles.encoding.bins import Layout
 from silvics.ensembles.encoding.table import Table
 from silvics.ensembles.errors import InputError
@@ -183,13 +182,8 @@ class Grower:
             self.shards[shard].space.rest()
 
 
-def compile_meanwhile() -> None:
-    """On a machine's first fit, start on the tree kernel, which takes longer to compile than all the others."""
-    if not advance.overloads:
-        compile_aside(_blank_call)
-
-
-def _blank_call() -> tuple[Any, ...]:
+def blank_call() -> tuple[Any, ...]:
+    """The tree kernel, and arguments of its types."""
     layout = Layout(np.zeros(2, np.int64), np.empty(0), np.zeros(1, bool), np.zeros(1, bool))
     growth = growth_of(layout, 1, 0, 1, Rules(1, None, 1), 1, True)
     post = post_of(0, np.arange(2), growth.histograms, 1)
