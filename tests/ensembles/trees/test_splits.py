@@ -26,7 +26,7 @@ def best_split(cells, categorical=False, **settings):
         rules[name] = value
     nodes["lower"], nodes["upper"] = -np.inf, np.inf
     features["size"], features["allowed"], features["categorical"] = len(cells), True, categorical
-    scratch = (np.zeros((4, 256), np.int64), np.zeros((4, 256)), np.zeros((2, 256, 2), np.int64))
+    scratch = (np.zeros((4, 264), np.int64), np.zeros((4, 256)), np.zeros((2, 256, 2), np.int64))
     _search(cells[None], features, rules, nodes, scratch, splits)
     return splits[0]
 
