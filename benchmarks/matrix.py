@@ -45,6 +45,7 @@ def main() -> None:
         results.append(page.Result(cell.section, cell.name, cell.work, figures))
         print(page.line(results[-1]), f"{time.monotonic() - began:.0f} s", flush=True)
         (OUTPUT / "figures.json").write_text(json.dumps(results))
+    track.close()
     (OUTPUT / "matrix.md").write_text(tables := page.markdown(results))
     page.chart(results, OUTPUT / "matrix.svg")
     print(f"\n{tables}")

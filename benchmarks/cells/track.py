@@ -39,3 +39,6 @@ class Track:
                         raise
             print(f"{name} crashed.", flush=True)
             barred, self._process = (*barred, name), self._start()
+
+    def close(self) -> None:
+        self._process.shutdown()
