@@ -81,7 +81,7 @@ def newton_gains(
             lighter = where(feature.monotone * (right_v - left_v) >= 0, lighter, 0.0)
         else:
             after = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
-        gains = where(lighter >= min_hessian, after - before, 0.0)
+        gains = where(lighter >= min_hessian, after - before, 0.0)  # the least is above 0, which so bars a cut
         store(out, at, gains)
         best = max(gains, best)
     return highest(best)
